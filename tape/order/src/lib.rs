@@ -1,0 +1,5 @@
+//! Serpentine geometry and reading order. Pure: no I/O, clock or threads.
+
+mod media;
+
+pub use media::{Media, UnknownMedia};
