@@ -4,7 +4,7 @@ use std::{fs, hint::black_box, ops::Range};
 
 use anyhow::{Context, Result};
 use entail_order::{CostModel, Geometry, Media, ascending, lower_bound, plan, price, sltf};
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 const SEED: u64 = 1;
 const BLOCK_BYTES: u64 = 256 << 10;

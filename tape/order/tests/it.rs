@@ -5,7 +5,7 @@ use std::ops::Range;
 use entail_order::{
     Approach, CostModel, Fit, Geometry, Media, ascending, lower_bound, plan, price, sltf,
 };
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 const BLOCK_BYTES: u64 = 256 << 10;
 const WRAP_BLOCKS: u64 = 100_000;
