@@ -170,7 +170,10 @@ impl Drive {
         let mut readiness = self.link.wait_while(CALIBRATION, Sense::is_becoming_ready)?;
         // Some drives report an ejected cartridge as none at all.
         if readiness.is_some_and(|sense| is_unloaded(&sense) || sense.deferred) {
+            let empty = readiness.filter(is_empty);
             readiness = match self.link.insist(stream::load(), Data::None)?.sense {
+                // mhVTL answers a LOAD with no cartridge so.
+                Some(sense) if sense.code == Code::CORRUPT_FORMAT => empty.or(Some(sense)),
                 Some(sense) if !sense.is_success() && !sense.is_becoming_ready() => Some(sense),
                 _ => self.link.wait_while(CALIBRATION, Sense::is_becoming_ready)?,
             };

@@ -97,8 +97,9 @@ impl Drive {
             Some(sense) if sense.filemark => return Ok(Read::Filemark),
             Some(Sense { wrong_length: true, information: Some(shortfall), .. }) => {
                 match usize::try_from(shortfall) {
-                    Ok(shortfall) => transfer_bytes.saturating_sub(shortfall),
-                    Err(_) => return Ok(Read::TooLong),
+                    Ok(shortfall @ 1..) => transfer_bytes.saturating_sub(shortfall),
+                    // A drive that cannot give a negative number gives 0.
+                    _ => return Ok(Read::TooLong),
                 }
             }
             Some(sense) if sense.wrong_length => reply.transferred_bytes,

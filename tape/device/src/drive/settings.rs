@@ -105,7 +105,8 @@ impl Drive {
     }
 
     fn sense_page(&mut self, cdb: Cdb, id: PageId) -> Result<Option<ModeData>, Error> {
-        let data = optional(self.link.query(cdb, mode::REPLY_BYTES, ModeData::parse))?;
+        let mut data = optional(self.link.query(cdb, mode::REPLY_BYTES, ModeData::parse))?;
+        data.iter_mut().for_each(|data| data.mend_header(id));
         Ok(data.filter(|data| data.holds(id)))
     }
 
@@ -121,12 +122,19 @@ impl Drive {
             return Ok(true);
         }
         setting.set(&mut data.page, value);
-        if optional(self.select(data.clone()))?.is_none() && setting.page == mode::PROTECTION {
-            // mhVTL takes this subpage only without the bit that marks a subpage.
+        let mut attempts = vec![data.clone()];
+        if setting.page.subpage != 0 {
+            // mhVTL takes a subpage only without the bit that marks one.
             data.page[0] &= !mode::SUBPAGE_FORMAT;
-            optional(self.select(data))?;
+            attempts.push(data);
         }
-        Ok(self.mode_page(setting.page)?.and_then(|data| setting.get(&data.page)) == Some(value))
+        for attempt in attempts {
+            optional(self.select(attempt))?;
+            if self.mode_page(setting.page)?.and_then(|now| setting.get(&now.page)) == Some(value) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn select(&mut self, data: ModeData) -> Result<(), Error> {

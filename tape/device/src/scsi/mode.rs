@@ -108,6 +108,18 @@ impl ModeData {
         PageId { page: code & PAGE_CODE, subpage } == id
     }
 
+    /// mhVTL sends the subpage `id` under a header that does not mark it as one. Its length tells
+    /// it from the parent page, which is half as long at most.
+    pub fn mend_header(&mut self, id: PageId) {
+        const SUBPAGE_BYTES: usize = 32;
+        let parent = PageId { subpage: 0, ..id };
+        if id != parent && self.holds(parent) && self.page.len() > SUBPAGE_BYTES / 2 {
+            self.page.resize(SUBPAGE_BYTES, 0);
+            let header = [id.page | SUBPAGE_FORMAT, id.subpage, 0, SUBPAGE_BYTES as u8 - 4];
+            self.page[..4].copy_from_slice(&header);
+        }
+    }
+
     pub fn density_code(&self) -> Option<u8> {
         self.descriptor.map(|descriptor| descriptor[0])
     }
