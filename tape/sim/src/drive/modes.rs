@@ -108,6 +108,9 @@ impl SimDrive {
     pub(super) fn mode_select(&mut self, command: &Command) -> Outcome {
         let parameters = command.parameters(7..9)?;
         let data = ModeData::parse(parameters).map_err(|_| BAD_PARAMETER)?;
+        if !data.page.is_empty() && SETTINGS.iter().all(|(setting, _)| !data.holds(setting.page)) {
+            return Err(BAD_PARAMETER.into());
+        }
         let mut values = self.modes.values();
         for ((setting, feature), value) in SETTINGS.into_iter().zip(&mut values) {
             if data.holds(setting.page) {
