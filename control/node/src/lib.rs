@@ -1,0 +1,143 @@
+//! A node's control plane: which drive gets which cartridge, and what to do when one misbehaves.
+//!
+//! Each drive has a thread that asks the [`dispatch`]er for work, has the [`robot`] fetch the
+//! cartridge, and runs the data plane on it. A fault is put down to the drive or to the cartridge by
+//! trying another drive. What is left over goes back to the planner in the wave's report.
+
+mod bay;
+pub mod dispatch;
+pub mod doctor;
+mod health;
+mod label;
+mod operate;
+mod pairing;
+mod plant;
+mod robot;
+mod roster;
+mod waves;
+
+use std::{path::PathBuf, sync::Arc};
+
+use entail_codec::{ArchiveId, block::BlockSize, chunk::Compression, keys::Lease};
+use entail_dataplane::Engine;
+pub use entail_dataplane::MIN_STAGE_BYTES;
+use entail_device::Bus;
+use entail_order::Media;
+use entail_wave::{
+    Barcode, Cancel, Cause, Download, Failure, Inventory, Node, ReadReport, ReadWave, Tile, Upload,
+    Usage, WriteReport, WriteWave,
+};
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+pub use operate::{CartridgeFacts, DriveStatus, SelfTest};
+pub use pairing::{Survey, SurveyedLibrary, survey};
+use plant::Plant;
+pub use roster::Service;
+
+pub struct Settings {
+    pub archive: ArchiveId,
+    pub block_size: BlockSize,
+    /// The changer's serial number. Without one, an operator is asked for each cartridge.
+    pub changer: Option<String>,
+    /// The serial numbers of the drives to use. If empty, every drive in the changer.
+    pub drives: Vec<String>,
+    /// Drives whose reservation by another host is to be broken.
+    pub take_over: Vec<String>,
+    pub pool: Pool,
+    pub stage: PathBuf,
+    pub stage_bytes: u64,
+    /// Where the node keeps what it knows of its drives.
+    pub state: PathBuf,
+    pub cancel: Cancel,
+}
+
+/// The barcodes that are ours. No other cartridge is loaded, except a cleaning one.
+#[derive(Clone)]
+pub struct Pool {
+    patterns: Vec<String>,
+    set: GlobSet,
+}
+
+impl Pool {
+    pub fn new(patterns: &[String]) -> Result<Self, globset::Error> {
+        let mut set = GlobSetBuilder::new();
+        for pattern in patterns {
+            set.add(GlobBuilder::new(pattern.trim()).case_insensitive(true).build()?);
+        }
+        Ok(Self { patterns: patterns.to_vec(), set: set.build()? })
+    }
+
+    pub fn contains(&self, barcode: &Barcode) -> bool {
+        let named = !barcode.0.is_empty() && !entail_device::is_cleaning_barcode(&barcode.0);
+        named && self.set.is_match(&barcode.0)
+    }
+
+    /// The patterns that are plain barcodes: all that is known of a shelf with no robot.
+    fn listed(&self) -> Vec<Barcode> {
+        let plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
+        self.patterns.iter().filter(plain).map(|code| Barcode(code.trim().to_uppercase())).collect()
+    }
+}
+
+/// The node of this process.
+pub struct LocalNode {
+    plant: Plant,
+    engine: Arc<Engine>,
+}
+
+impl LocalNode {
+    pub fn start(bus: Arc<dyn Bus>, settings: Settings) -> Result<Self, Failure> {
+        let equipment = pairing::connect(&bus, &settings)?;
+        let mut cores = entail_dataplane::allowed_cores();
+        cores.truncate(equipment.drives.len().max(1));
+        let engine = Engine::start(&cores, &settings.stage, settings.stage_bytes)?;
+        Ok(Self { plant: Plant::start(equipment, settings, &engine)?, engine })
+    }
+}
+
+impl Node for LocalNode {
+    fn inventory(&self) -> Result<Inventory, Failure> {
+        let with_media = |barcode: Barcode| {
+            let media = Media::of_barcode(&barcode.0);
+            (barcode, media)
+        };
+        Ok(Inventory {
+            cartridges: self.plant.reachable()?.into_iter().map(with_media).collect(),
+            stage_tiles: self.engine.stage_tiles(),
+        })
+    }
+
+    fn ingest(
+        &self,
+        lease: Lease,
+        compression: Compression,
+        staged: flume::Sender<Tile>,
+    ) -> Upload {
+        self.engine.ingest(lease, compression, staged)
+    }
+
+    fn write(&self, wave: Arc<WriteWave>) -> WriteReport {
+        waves::write(&self.plant, &self.engine, &wave)
+    }
+
+    fn release(&self, tiles: &[Tile]) {
+        self.engine.release(tiles);
+    }
+
+    fn read(&self, wave: Arc<ReadWave>, download: Download) -> ReadReport {
+        waves::read(&self.plant, &self.engine, &wave, download)
+    }
+
+    fn park(&self) -> Usage {
+        self.plant.park()
+    }
+}
+
+impl Drop for LocalNode {
+    fn drop(&mut self) {
+        self.plant.park();
+    }
+}
+
+fn node_failure(message: impl std::fmt::Display) -> Failure {
+    Failure::new(Cause::Node, message)
+}

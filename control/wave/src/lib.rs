@@ -1,0 +1,147 @@
+//! What a node speaks: waves from a planner, and streams to and from clients.
+//!
+//! A wave is a batch of work in terms of cartridges, blocks and keys. Nothing in one names a path, a
+//! version or a purpose. A node does what it can of a wave and reports the rest; choosing other
+//! cartridges, or turning to parity, is the planner's job.
+
+mod read;
+mod stream;
+mod write;
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use entail_codec::{LabelId, chunk::Compression, keys::Lease};
+use entail_order::Media;
+pub use read::*;
+use serde::{Deserialize, Serialize};
+pub use stream::*;
+pub use write::*;
+
+/// A node, as a planner sees it. Calls block, and may come from several threads at once.
+pub trait Node: Send + Sync {
+    fn inventory(&self) -> Result<Inventory, Failure>;
+
+    /// Opens a stream that seals objects into a new strand, and reports each tile that it stages.
+    fn ingest(&self, lease: Lease, compression: Compression, staged: flume::Sender<Tile>)
+    -> Upload;
+
+    fn write(&self, wave: Arc<WriteWave>) -> WriteReport;
+
+    /// Gives the tiles' room in the stage back.
+    fn release(&self, tiles: &[Tile]);
+
+    fn read(&self, wave: Arc<ReadWave>, download: Download) -> ReadReport;
+
+    /// Puts every cartridge back in its slot, and says what was used since the last call.
+    fn park(&self) -> Usage;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Barcode(pub String);
+
+impl fmt::Display for Barcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// A cartridge, and the label that it must bear.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    pub barcode: Barcode,
+    pub label: LabelId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inventory {
+    /// The pool's cartridges that a drive of this node can reach, and their format if it is known.
+    pub cartridges: Vec<(Barcode, Option<Media>)>,
+    /// How many [`Tile`]s the stage holds.
+    pub stage_tiles: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub mounts: u64,
+    /// From the robot's first move for each cartridge until it is back in its slot.
+    pub drive_seconds: f64,
+    /// Everything that the drives read, gaps and read-back included.
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            mounts: self.mounts + other.mounts,
+            drive_seconds: self.drive_seconds + other.drive_seconds,
+            read_bytes: self.read_bytes + other.read_bytes,
+            written_bytes: self.written_bytes + other.written_bytes,
+        }
+    }
+}
+
+/// Why a node could not do something.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// No drive can have the cartridge just now.
+    Unreachable,
+    /// The cartridge holds someone else's data, or a label other than the one expected.
+    Foreign,
+    /// The cartridge can be read, but not added to.
+    ReadOnly,
+    /// The cartridge has no room left.
+    Full,
+    Damaged,
+    /// No other cartridge would fare better.
+    Node,
+    Cancelled,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, message: impl fmt::Display) -> Self {
+        Self { cause, message: message.to_string() }
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Cause::Cancelled, "interrupted")
+    }
+
+    /// Whether the job must stop, rather than try another cartridge.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self.cause, Cause::Node | Cause::Cancelled)
+    }
+}
+
+/// Asks everything that shares it to stop at the next safe point.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(pub Arc<AtomicBool>);
+
+impl Cancel {
+    pub fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        if self.is_set() { Err(Failure::cancelled()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,95 @@
+//! Reads what a cartridge starts with, and decides whether it may be used.
+
+use std::time::SystemTime;
+
+use entail_codec::{
+    LabelId,
+    block::SOUND_RECORD_CRC,
+    volume::{LABEL_RECORD_BYTES, Label},
+};
+use entail_device::{Drive, Error, RECORD_SLACK_BYTES, Read};
+use entail_wave::{Barcode, Cause, Failure, Volume};
+
+use crate::Settings;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Start {
+    Blank,
+    Label(Label),
+    /// Our banner, but not a sound label.
+    Garbled(String),
+    Foreign,
+}
+
+pub fn read(drive: &mut Drive) -> Result<Start, Error> {
+    let mut record = vec![0; LABEL_RECORD_BYTES + RECORD_SLACK_BYTES];
+    drive.locate(0)?;
+    Ok(match drive.read(&mut record, LABEL_RECORD_BYTES)? {
+        Read::EndOfData => Start::Blank,
+        Read::TooLong | Read::Filemark => Start::Foreign,
+        Read::Record { length, crc32c } => match Label::from_record(&record[..length], crc32c) {
+            Ok(label) => Start::Label(label),
+            Err(entail_codec::Error::Foreign) => Start::Foreign,
+            Err(error) => Start::Garbled(error.to_string()),
+        },
+    })
+}
+
+/// Labels the cartridge at block 0, which ends whatever data it had.
+pub fn write(drive: &mut Drive, volume: &Volume, settings: &Settings) -> Result<Start, Error> {
+    let label = Label {
+        id: volume.label,
+        archive: settings.archive,
+        barcode: volume.barcode.0.clone(),
+        block_size: settings.block_size,
+        time: SystemTime::now().into(),
+    };
+    let mut record = label.to_record();
+    record.resize(LABEL_RECORD_BYTES + RECORD_SLACK_BYTES, 0);
+    drive.write(&mut record, LABEL_RECORD_BYTES, SOUND_RECORD_CRC)?;
+    drive.write_filemarks(1)?;
+    drive.write_host_attributes(
+        &label.barcode,
+        &label.id.to_string(),
+        &label.archive.to_string(),
+    )?;
+    drive.rewind()?;
+    read(drive)
+}
+
+impl Start {
+    pub fn id(&self) -> Option<LabelId> {
+        match self {
+            Self::Label(label) => Some(label.id),
+            _ => None,
+        }
+    }
+
+    pub fn describe(&self, barcode: &Barcode, settings: &Settings) -> String {
+        match self {
+            Self::Blank => "it is blank".to_owned(),
+            Self::Foreign => "it holds data that Entail did not write".to_owned(),
+            Self::Garbled(why) => format!("its label cannot be read: {why}"),
+            Self::Label(label) if label.archive != settings.archive => {
+                format!("it belongs to another archive, {}", label.archive)
+            }
+            Self::Label(label) if label.barcode != barcode.0 => {
+                format!("its label says that it is {}", label.barcode.escape_debug())
+            }
+            Self::Label(label) => format!("it has label {} of this archive", label.id),
+        }
+    }
+
+    /// Passes only the cartridge that was asked for.
+    pub fn check(&self, volume: &Volume, settings: &Settings) -> Result<(), Failure> {
+        let cause = match self {
+            Self::Label(label) if label.id == volume.label && label.barcode == volume.barcode.0 => {
+                return Ok(());
+            }
+            Self::Blank | Self::Garbled(_) => Cause::Damaged,
+            Self::Label(_) | Self::Foreign => Cause::Foreign,
+        };
+        let found = self.describe(&volume.barcode, settings);
+        Err(Failure::new(cause, format!("{found}, which is not what the catalogue has for it")))
+    }
+}

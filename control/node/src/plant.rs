@@ -1,0 +1,239 @@
+//! The drives' threads, and the queue that feeds them.
+
+use std::{sync::Arc, thread::JoinHandle};
+
+use entail_dataplane::Engine;
+use entail_device::{Element, ElementKind};
+use entail_wave::{Barcode, Cause, Failure, Usage};
+use futures_util::future::join_all;
+use parking_lot::{Condvar, Mutex};
+
+use crate::{
+    Settings,
+    bay::Bay,
+    dispatch::{Dispatcher, DriveState, Order, Want},
+    node_failure,
+    pairing::Equipment,
+    robot::{self, Robot},
+    roster::{Roster, Service},
+};
+
+/// What the drives share.
+pub struct Site {
+    pub settings: Settings,
+    pub robot: Option<Mutex<Robot>>,
+    pub roster: Roster,
+    pub spent_cleaners: Mutex<Vec<Barcode>>,
+}
+
+impl Site {
+    pub fn fence(&self, serial: &str, reason: &str) {
+        tracing::warn!(
+            "drive {serial} is fenced: {reason}; once it is mended, run 'entail drive resume {serial}'"
+        );
+        self.roster.update_drive(serial, |record| record.service = Service::Fenced(reason.into()));
+    }
+}
+
+/// Runs on a drive's thread, and returns how to hand over its result. That waits until the
+/// dispatcher knows what became of the drive.
+type Job = Box<dyn FnOnce(&mut Bay) -> Box<dyn FnOnce()> + Send>;
+
+struct Queue {
+    dispatcher: Dispatcher<Job>,
+    /// While a wave is queueing its mounts, no drive chooses among them.
+    pauses: usize,
+    closed: bool,
+}
+
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+pub struct Plant {
+    pub site: Arc<Site>,
+    pub serials: Vec<String>,
+    pub absent: Vec<(String, String)>,
+    elements: Vec<u16>,
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Plant {
+    pub fn start(
+        equipment: Equipment,
+        settings: Settings,
+        engine: &Arc<Engine>,
+    ) -> Result<Self, Failure> {
+        let Equipment { robot, drives, absent, roster } = equipment;
+        let robot = robot.map(Mutex::new);
+        let site = Arc::new(Site { settings, robot, roster, spent_cleaners: Mutex::default() });
+        let elements = drives.iter().filter_map(|(_, element)| *element).collect();
+        let bays: Vec<_> = (drives.into_iter().enumerate())
+            .map(|(number, (drive, element))| {
+                Bay::new(number, drive, element, site.clone(), engine.clone())
+            })
+            .collect();
+        let state = |bay: &Bay| DriveState {
+            generation: bay.drive.generation(),
+            in_service: bay.service() == Service::Ready,
+            holds: bay.holds(),
+            ..DriveState::default()
+        };
+        let dispatcher = Dispatcher::new(bays.iter().map(state).collect());
+        let queue = Mutex::new(Queue { dispatcher, pauses: 0, closed: false });
+        let shared = Arc::new(Shared { queue, changed: Condvar::new() });
+        let serials = bays.iter().map(Bay::serial).collect();
+        let mut plant = Self { site, serials, absent, elements, shared, threads: Vec::new() };
+        for bay in bays {
+            let (shared, engine) = (plant.shared.clone(), engine.clone());
+            let thread = std::thread::Builder::new().name(format!("drive-{}", bay.number())).spawn(
+                move || {
+                    if let Err(error) = engine.shard(bay.number()).pin_thread() {
+                        tracing::warn!("cannot pin the thread of drive {}: {error}", bay.serial());
+                    }
+                    shared.serve(bay);
+                },
+            );
+            plant.threads.push(thread.map_err(node_failure)?);
+        }
+        Ok(plant)
+    }
+
+    /// How many drives could serve a want.
+    pub fn drives_for(&self, want: &Want) -> usize {
+        let queue = self.shared.queue.lock();
+        (0..self.serials.len()).filter(|&drive| queue.dispatcher.suits(drive, want)).count()
+    }
+
+    pub fn fence(&self, serial: &str, reason: &str) {
+        self.site.fence(serial, reason);
+        let drive =
+            self.serials.iter().position(|known| known == serial).expect("it is one of ours");
+        self.shared.change(|queue| queue.dispatcher.drives[drive].in_service = false);
+    }
+
+    /// Runs `work` on the thread of a drive that suits the want. `None` if there is no such drive,
+    /// or the cartridge is stuck in another.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        want: Want,
+        work: impl FnOnce(&mut Bay) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (reply, result) = flume::bounded(1);
+        let job: Job = Box::new(move |bay| {
+            let result = work(bay);
+            Box::new(move || drop(reply.send(result)))
+        });
+        self.shared.change(|queue| queue.dispatcher.submit(want, job));
+        result.recv_async().await.ok()
+    }
+
+    /// Runs jobs side by side. The drives see all of their first wants at once.
+    pub fn run_all<T>(&self, jobs: impl Iterator<Item = impl Future<Output = T>>) -> Vec<T> {
+        let mut all = Box::pin(join_all(jobs));
+        futures_lite::future::block_on(async {
+            self.shared.change(|queue| queue.pauses += 1);
+            let done = futures_lite::future::poll_once(&mut all).await;
+            self.shared.change(|queue| queue.pauses -= 1);
+            match done {
+                Some(results) => results,
+                None => all.await,
+            }
+        })
+    }
+
+    /// Why [`Self::run`] found no drive for a cartridge.
+    pub fn no_drive(&self, barcode: &Barcode) -> Failure {
+        if self.drives_for(&Want::default()) == 0 {
+            node_failure("no drive is in service; see 'entail drive status'")
+        } else if self.drives_for(&Want::cartridge(barcode)) == 0 {
+            Failure::new(Cause::Unreachable, "no drive in service takes its generation")
+        } else {
+            Failure::new(Cause::Unreachable, "it is stuck in a drive; see 'entail drive status'")
+        }
+    }
+
+    pub fn reachable(&self) -> Result<Vec<Barcode>, Failure> {
+        let pool = &self.site.settings.pool;
+        let Some(robot) = &self.site.robot else { return Ok(pool.listed()) };
+        let mut robot = robot.lock();
+        robot.refresh()?;
+        let in_reach = |element: &&Element| match element.kind {
+            ElementKind::Slot | ElementKind::Picker => true,
+            ElementKind::Drive => self.elements.contains(&element.address),
+            ElementKind::MailSlot => false,
+        };
+        let barcodes = robot.elements.iter().filter(in_reach).filter_map(robot::holds);
+        Ok(barcodes.filter(|barcode| pool.contains(barcode)).collect())
+    }
+
+    pub fn park(&self) -> Usage {
+        let park = |bay: &mut Bay| {
+            if bay.holds().is_some_and(|barcode| bay.site.settings.pool.contains(&barcode)) {
+                // A cartridge that will not come out has been reported, and takes its drive out.
+                bay.eject().ok();
+            }
+            std::mem::take(&mut bay.usage)
+        };
+        let usages =
+            self.run_all((0..self.serials.len()).map(|drive| self.run(Want::drive(drive), park)));
+        usages.into_iter().flatten().fold(Usage::default(), |sum, usage| sum + usage)
+    }
+}
+
+impl Drop for Plant {
+    fn drop(&mut self) {
+        self.shared.change(|queue| queue.closed = true);
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+impl Shared {
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue.lock();
+        change(&mut queue);
+        queue.dispatcher.hopeless(None);
+        self.changed.notify_all();
+    }
+
+    fn next(&self, drive: usize) -> Option<Order<Job>> {
+        let mut queue = self.queue.lock();
+        while !queue.closed {
+            if let Some(order) = (queue.pauses == 0).then(|| queue.dispatcher.next(drive)).flatten()
+            {
+                // Another drive may now be the best one for what is left.
+                self.changed.notify_all();
+                return Some(order);
+            }
+            self.changed.wait(&mut queue);
+        }
+        None
+    }
+
+    fn serve(&self, mut bay: Bay) {
+        let number = bay.number();
+        while let Some(order) = self.next(number) {
+            let (mut reply, mut put_back, mut stuck) = (None, None, false);
+            match order {
+                Order::GiveUp => stuck = bay.eject().is_err(),
+                Order::Serve(want, job) => {
+                    let must_swap = want.barcode.is_some() && want.barcode != bay.holds();
+                    if must_swap && bay.eject().is_err() {
+                        put_back = want.only.is_none().then_some((want, job));
+                    } else {
+                        self.change(|queue| queue.dispatcher.drives[number].holds = bay.holds());
+                        reply = Some(job(&mut bay));
+                    }
+                }
+            }
+            self.change(|Queue { dispatcher, .. }| {
+                dispatcher.finish(number, bay.holds(), bay.service() == Service::Ready);
+                put_back.into_iter().for_each(|(want, job)| dispatcher.submit(want, job));
+                dispatcher.hopeless(stuck.then_some(number));
+            });
+            reply.into_iter().for_each(|reply| reply());
+        }
+    }
+}

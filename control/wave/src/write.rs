@@ -1,0 +1,109 @@
+//! A wave that puts staged tiles on tape.
+
+use entail_codec::{
+    Digest, StrandId, StripeId,
+    block::BlockSize,
+    chunk::Part,
+    stripe::{Code, StrandRange, Stripe},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Volume};
+
+/// The most that a tile holds, and the room that each takes in the stage.
+pub const TILE_BYTES: usize = 1 << 20;
+
+/// Whole sealed chunks of a strand, waiting in a node's stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tile {
+    pub strand: StrandId,
+    pub offset: u64,
+    pub bytes: u32,
+    pub crc32c: u32,
+    /// Where the node put it.
+    pub slot: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriteWave {
+    pub block_size: BlockSize,
+    pub stripes: Vec<StripePlan>,
+    pub mounts: Vec<WriteMount>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StripePlan {
+    pub id: StripeId,
+    pub code: Code,
+    pub xorbs: Vec<Vec<Tile>>,
+    pub roots: Vec<Part>,
+    /// Known if an earlier wave wrote some of the members.
+    pub digests: Option<Vec<Digest>>,
+}
+
+impl StripePlan {
+    /// The descriptor, with no digests unless they are known.
+    pub fn describe(&self) -> Stripe {
+        let table = |tiles: &Vec<Tile>| {
+            let mut table: Vec<StrandRange> = Vec::new();
+            for tile in tiles {
+                let range = tile.offset..tile.offset + u64::from(tile.bytes);
+                match table.last_mut() {
+                    Some(last) if last.strand == tile.strand && last.range.end == range.start => {
+                        last.range.end = range.end;
+                    }
+                    _ => table.push(StrandRange { strand: tile.strand, range }),
+                }
+            }
+            table
+        };
+        Stripe {
+            id: self.id,
+            code: self.code,
+            xorbs: self.xorbs.iter().map(table).collect(),
+            digests: self.digests.clone().unwrap_or_default(),
+            roots: self.roots.clone(),
+        }
+    }
+}
+
+/// One pass on one cartridge.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriteMount {
+    pub volume: Volume,
+    /// The data reaches at least this far. If 0, the cartridge may be blank, and is then labelled.
+    pub end_block: u64,
+    pub last_index: Option<u64>,
+    /// In writing order.
+    pub fragments: Vec<Member>,
+}
+
+/// A member of one of the wave's stripes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Member {
+    pub stripe: usize,
+    pub member: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriteReport {
+    /// One for each of the wave's mounts.
+    pub passes: Vec<Result<Pass, Failure>>,
+    /// For each of the wave's stripes; known for every one that has a member in a pass.
+    pub digests: Vec<Option<Vec<Digest>>>,
+}
+
+/// Fragments that were flushed and read back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pass {
+    /// Where each starts. Fewer than were asked for if the cartridge filled.
+    pub blocks: Vec<u64>,
+    pub index: Option<u64>,
+    pub end_block: u64,
+    /// With trailers, the index and any void fragment.
+    pub written_bytes: u64,
+    /// The serial number of the drive that wrote them.
+    pub drive: String,
+    /// Why the cartridge should take no further pass.
+    pub closed: Option<Failure>,
+}

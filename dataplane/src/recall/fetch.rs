@@ -1,0 +1,115 @@
+//! The drive's half of a recall: reads fetches in serpentine order, one command after another.
+
+use std::ops::Range;
+
+use entail_device::Fault;
+use entail_order::Approach;
+
+use super::plan::Fetch;
+use crate::{
+    Tape, TapeError,
+    pool::{Buffer, MARGIN_BYTES, Pool},
+};
+
+/// Each failed read costs a drive minutes of retries, so past this the rest is left to parity.
+const MAX_FAILURES_IN_A_ROW: usize = 16;
+
+/// The fetches of one volume that no drive has read yet.
+pub struct Unread {
+    pub(super) volume: usize,
+    /// In block order, each with why it last failed.
+    pub(super) fetches: Vec<(usize, Option<String>)>,
+}
+
+impl Unread {
+    pub fn count(&self) -> usize {
+        self.fetches.len()
+    }
+
+    /// Reads what it can and hands it to `fetched`, which returns false when it wants no more.
+    /// Any failure is returned, but only after all else has been tried.
+    pub(super) fn read(
+        &mut self,
+        tape: &mut Tape<'_>,
+        all: &[Fetch],
+        pool: &Pool,
+        mut fetched: impl FnMut(usize, Buffer) -> bool,
+    ) -> Result<(), TapeError> {
+        let mut done = vec![false; self.fetches.len()];
+        let (extents, members) = self.extents(all);
+        let mut last_failure = Ok(());
+        let mut tour = || {
+            let mut head = tape.drive.position()?;
+            let tour = entail_order::plan(tape.geometry, &tape.cost_model(), head, &extents);
+            let mut failures = 0;
+            for step in tour.steps {
+                let (extent, members) = (&extents[step.extent], members[step.extent].clone());
+                if matches!(step.approach, Approach::ReadThrough) && failures == 0 {
+                    let block_size = all[self.fetches[members.start].0].stored.block_size;
+                    tape.read_through(head..extent.start, block_size, &mut pool.take());
+                } else if let Err(error) = tape.locate(head, extent.start) {
+                    // The read that follows locates again, and takes the blame for its own blocks.
+                    spoils_only_blocks(error)?;
+                }
+                head = extent.end;
+                for member in members {
+                    let (number, problem) = &mut self.fetches[member];
+                    match read_one(tape, &all[*number], pool) {
+                        Ok(buffer) => {
+                            if !fetched(*number, buffer) {
+                                return Ok(());
+                            }
+                            (done[member], failures) = (true, 0);
+                        }
+                        Err(error) if failures == MAX_FAILURES_IN_A_ROW => return Err(error),
+                        Err(error) => {
+                            let error = spoils_only_blocks(error)?;
+                            (*problem, failures) = (Some(error.to_string()), failures + 1);
+                            last_failure = Err(error);
+                        }
+                    }
+                }
+            }
+            Ok(())
+        };
+        let result = tour();
+        let mut done = done.into_iter();
+        self.fetches.retain(|_| done.next() == Some(false));
+        result.and(last_failure)
+    }
+
+    /// Runs of blocks with no gap, and which of `self.fetches` make each.
+    fn extents(&self, all: &[Fetch]) -> (Vec<Range<u64>>, Vec<Range<usize>>) {
+        let positions = |&(number, _): &(usize, _)| all[number].positions();
+        let runs = self.fetches.chunk_by(|a, b| positions(a).end == positions(b).start);
+        runs.scan(0, |next, run| {
+            let members = *next..*next + run.len();
+            *next = members.end;
+            Some((positions(&run[0]).start..positions(&run[run.len() - 1]).end, members))
+        })
+        .unzip()
+    }
+}
+
+/// Lays the payloads end to end, after the buffer's margin.
+fn read_one(tape: &mut Tape<'_>, fetch: &Fetch, pool: &Pool) -> Result<Buffer, TapeError> {
+    let (mut buffer, mut at) = (pool.take(), MARGIN_BYTES);
+    for index in fetch.blocks.clone() {
+        at += tape.read(&fetch.stored, index, &mut buffer[at..])?.len();
+    }
+    Ok(buffer)
+}
+
+/// Passes an error that leaves the rest of the cartridge worth trying.
+fn spoils_only_blocks(error: TapeError) -> Result<TapeError, TapeError> {
+    use Fault::{BlockCrc, Medium, NoEndOfData, PastEndOfData};
+    match &error {
+        TapeError::Block { .. } => Ok(error),
+        TapeError::Device(device)
+            if matches!(device.fault(), Medium | BlockCrc | NoEndOfData | PastEndOfData) =>
+        {
+            Ok(error)
+        }
+        _ => Err(error),
+    }
+}

@@ -1,0 +1,126 @@
+//! Turns a read wave into windows to deliver and fetches to make. Pure.
+//!
+//! Every member of a stripe is cut into windows at the same offsets, so the terms of a decode line up
+//! window by window. A block that several windows need is fetched once.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use entail_codec::{
+    block::Carries,
+    stripe::{Coefficient, LANE_BYTES},
+};
+use entail_wave::{Fragment, ReadWave, TILE_BYTES};
+
+use crate::tape::Stored;
+
+/// Up to a tile of a target's xorb, from the start of a block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub target: usize,
+    /// In the xorb, in whole lanes.
+    pub range: Range<u32>,
+    /// How many fragments reach this far.
+    pub terms: u8,
+    /// Whether it is a fragment's own bytes, with nothing to add up.
+    pub direct: bool,
+}
+
+/// Consecutive blocks of a fragment that fit one buffer.
+pub struct Fetch {
+    pub fragment: Fragment,
+    pub stored: Stored,
+    pub blocks: Range<u32>,
+    /// The windows that it is a term of. Direct ones come last, so that one can keep the buffer.
+    pub uses: Vec<(usize, Coefficient)>,
+}
+
+impl Fetch {
+    pub fn bytes(&self) -> Range<u32> {
+        self.stored.span(self.blocks.start).start..self.stored.span(self.blocks.end - 1).end
+    }
+
+    pub fn positions(&self) -> Range<u64> {
+        let at = |index| self.stored.block + u64::from(index);
+        at(self.blocks.start)..at(self.blocks.end)
+    }
+}
+
+fn window_blocks(wave: &ReadWave) -> u32 {
+    (TILE_BYTES / wave.block_size.record_bytes()) as u32
+}
+
+/// In delivery order.
+pub fn windows(wave: &ReadWave) -> Vec<Window> {
+    let payload_bytes = wave.block_size.payload_bytes();
+    let window_bytes = payload_bytes * window_blocks(wave);
+    let mut windows: Vec<Window> = Vec::new();
+    for (number, target) in wave.targets.iter().enumerate() {
+        for piece in &target.pieces {
+            let mut start = piece.start - piece.start % payload_bytes;
+            let piece_end = piece.end().next_multiple_of(LANE_BYTES as u32);
+            while start < piece_end {
+                let cell = start / window_bytes;
+                let end = piece_end.min((cell + 1) * window_bytes);
+                match windows.last_mut() {
+                    Some(last)
+                        if last.target == number && last.range.start / window_bytes > cell => {}
+                    Some(last)
+                        if last.target == number && last.range.start / window_bytes == cell =>
+                    {
+                        last.range.end = last.range.end.max(end);
+                    }
+                    _ => {
+                        let terms = target.terms.iter().filter(|term| term.fragment.bytes > start);
+                        let (count, plain) = terms.fold((0, true), |(count, plain), term| {
+                            (count + 1, plain && term.coefficient == Coefficient::ONE)
+                        });
+                        let direct = count == 1 && plain;
+                        windows.push(Window {
+                            target: number,
+                            range: start..end,
+                            terms: count,
+                            direct,
+                        });
+                    }
+                }
+                start = end;
+            }
+        }
+    }
+    windows
+}
+
+/// How many windows, from the first, can be taken on when only `slots` of them can wait at once.
+pub fn affordable(wave: &ReadWave, windows: &[Window], slots: usize) -> usize {
+    let may_wait = |(_, window): &(usize, &Window)| wave.ordered || window.terms > 1;
+    windows.iter().enumerate().filter(may_wait).nth(slots).map_or(windows.len(), |(at, _)| at)
+}
+
+/// For each volume, in block order.
+pub fn fetches(wave: &ReadWave, windows: &[Window]) -> Vec<Vec<Fetch>> {
+    let block_size = wave.block_size;
+    let mut volumes: Vec<BTreeMap<(u64, u32), Fetch>> =
+        wave.volumes.iter().map(|_| BTreeMap::new()).collect();
+    for (number, window) in windows.iter().enumerate() {
+        for term in &wave.targets[window.target].terms {
+            let fragment = term.fragment;
+            if fragment.bytes <= window.range.start {
+                continue;
+            }
+            let blocks = window.range.start / block_size.payload_bytes()
+                ..block_size.blocks(window.range.end.min(fragment.bytes));
+            let cell = (fragment.block, blocks.start / window_blocks(wave));
+            let fetch = volumes[fragment.volume].entry(cell).or_insert_with(|| {
+                let carries =
+                    Carries::Fragment { stripe: fragment.stripe, member: fragment.member };
+                let stored =
+                    Stored { carries, block: fragment.block, bytes: fragment.bytes, block_size };
+                Fetch { fragment, stored, blocks: blocks.clone(), uses: Vec::with_capacity(1) }
+            });
+            fetch.blocks = fetch.blocks.start.min(blocks.start)..fetch.blocks.end.max(blocks.end);
+            let at = if window.direct { fetch.uses.len() } else { 0 };
+            fetch.uses.insert(at, (number, term.coefficient));
+        }
+    }
+    volumes.into_iter().map(|fetches| fetches.into_values().collect()).collect()
+}

@@ -1,0 +1,107 @@
+//! One pinned executor.
+
+use std::{cell::Cell, pin::Pin, time::Duration};
+
+use entail_wave::Failure;
+use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::node_failure;
+
+/// For stage reads and writes in flight. Beyond it glommio allocates from the heap.
+const IO_MEMORY_BYTES: usize = 16 << 20;
+/// With glommio's default, a busy shard sees a drive thread's wake-up 200 ms late.
+const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+
+type Job = Box<dyn FnOnce() -> Pin<Box<dyn Future<Output = ()>>> + Send>;
+
+thread_local! {
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The number of the shard that calls.
+pub(crate) fn current() -> usize {
+    NUMBER.get()
+}
+
+/// The cores in this process's affinity mask, which glommio's own placement ignores.
+pub fn allowed_cores() -> Vec<usize> {
+    let mask = sched_getaffinity(None).expect("a process may read its own affinity");
+    (0..CpuSet::MAX_CPU).filter(|&core| mask.is_set(core)).collect()
+}
+
+pub struct Shard {
+    core: usize,
+    jobs: Option<flume::Sender<Job>>,
+    thread: Option<ExecutorJoinHandle<()>>,
+}
+
+impl Shard {
+    pub(crate) fn start((number, &core): (usize, &usize)) -> Result<Self, Failure> {
+        let refused = |error: &dyn std::fmt::Display| {
+            node_failure(format!(
+                "cannot start an io_uring executor on core {core}: {error}. Entail needs Linux 5.8 \
+                 or later, 'sysctl kernel.io_uring_disabled=0', a container profile that allows \
+                 io_uring, and 512 KiB of locked memory (ulimit -l)"
+            ))
+        };
+        // glommio panics where the kernel forbids io_uring, so ask first.
+        io_uring::IoUring::new(1).map_err(|error| refused(&error))?;
+        let (jobs, queue) = flume::unbounded::<Job>();
+        let (running, started) = flume::bounded(1);
+        let thread = LocalExecutorBuilder::new(Placement::Fixed(core))
+            .name("shard")
+            .io_memory(IO_MEMORY_BYTES)
+            .preempt_timer(PREEMPT_AFTER)
+            .spawn(move || async move {
+                NUMBER.set(number);
+                running.send(()).ok();
+                while let Ok(job) = queue.recv_async().await {
+                    glommio::spawn_local(job()).detach();
+                }
+                crate::stage::close_files().await;
+            })
+            .map_err(|error| refused(&error))?;
+        if started.recv().is_err() {
+            return Err(refused(&thread.join().expect_err("it never ran")));
+        }
+        Ok(Self { core, jobs: Some(jobs), thread: Some(thread) })
+    }
+
+    /// Moves the calling thread to this shard's core, so that buffers change hands within its cache.
+    pub fn pin_thread(&self) -> std::io::Result<()> {
+        let mut mask = CpuSet::new();
+        mask.set(self.core);
+        Ok(sched_setaffinity(None, &mask)?)
+    }
+
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        task: impl AsyncFnOnce() -> T + Send + 'static,
+    ) -> Task<T> {
+        let (done, result) = flume::bounded(1);
+        let job: Job = Box::new(move || Box::pin(async move { drop(done.send(task().await)) }));
+        if let Some(jobs) = &self.jobs {
+            jobs.send(job).ok();
+        }
+        Task(result)
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        self.jobs = None;
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
+    }
+}
+
+/// Work on a shard. It goes on if this is dropped.
+pub(crate) struct Task<T>(flume::Receiver<T>);
+
+impl<T> Task<Result<T, Failure>> {
+    pub fn join(self) -> Result<T, Failure> {
+        self.0.recv().map_err(|_| node_failure("a shard has stopped"))?
+    }
+}

@@ -1,0 +1,129 @@
+//! A labelled cartridge in a drive, read and written in blocks that say where they belong.
+
+use std::ops::Range;
+
+use entail_codec::{
+    LabelId,
+    block::{self, BlockSize, Carries, SOUND_RECORD_CRC, Trailer},
+};
+use entail_device::{Drive, Read, Written};
+use entail_order::{CostModel, Fit, Geometry};
+use entail_wave::{Cancel, Failure, Usage};
+
+use crate::Shard;
+
+pub struct Tape<'a> {
+    pub drive: &'a mut Drive,
+    /// The shard on whose core this thread runs.
+    pub shard: &'a Shard,
+    pub label: LabelId,
+    pub geometry: &'a Geometry,
+    /// Learns from each locate that is timed here.
+    pub fit: &'a mut Fit,
+    pub usage: &'a mut Usage,
+    pub cancel: &'a Cancel,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TapeError {
+    #[error(transparent)]
+    Device(#[from] entail_device::Error),
+    /// The drive was content, but what it gave is not what was written.
+    #[error("block {position}: {problem}")]
+    Block { position: u64, problem: String },
+    #[error(transparent)]
+    Other(#[from] Failure),
+}
+
+/// A label, an index or a fragment, where it lies.
+#[derive(Clone, Copy)]
+pub(crate) struct Stored {
+    pub carries: Carries,
+    pub block: u64,
+    pub bytes: u32,
+    pub block_size: BlockSize,
+}
+
+impl Stored {
+    pub fn blocks(&self) -> u32 {
+        self.block_size.blocks(self.bytes)
+    }
+
+    pub fn span(&self, index: u32) -> Range<u32> {
+        self.block_size.span(index, self.bytes)
+    }
+
+    pub fn trailer(&self, label: LabelId, index: u32) -> Trailer {
+        let position = self.block + u64::from(index);
+        Trailer { label, carries: self.carries, position, index, total_bytes: self.bytes }
+    }
+}
+
+impl Tape<'_> {
+    pub(crate) fn cost_model(&self) -> CostModel {
+        self.fit.model()
+    }
+
+    pub(crate) fn locate(&mut self, from: u64, to: u64) -> Result<(), TapeError> {
+        let started = self.drive.now();
+        self.drive.locate(to)?;
+        let seconds = (self.drive.now() - started).as_secs_f64();
+        self.fit.observe(self.geometry, from, to, seconds);
+        Ok(())
+    }
+
+    /// Reads a block to the start of `buffer`, and returns its payload.
+    pub(crate) fn read<'b>(
+        &mut self,
+        stored: &Stored,
+        index: u32,
+        buffer: &'b mut [u8],
+    ) -> Result<&'b [u8], TapeError> {
+        self.cancel.check()?;
+        let (expected, payload_bytes) =
+            (stored.trailer(self.label, index), stored.span(index).len());
+        let record_bytes = block::record_bytes(payload_bytes);
+        self.drive.locate(expected.position)?;
+        let problem = match self.drive.read(buffer, record_bytes)? {
+            Read::Record { length, crc32c } => {
+                self.usage.read_bytes += length as u64;
+                match Trailer::parse(&buffer[..length], crc32c) {
+                    Ok(found) if found == expected && length == record_bytes => {
+                        return Ok(&buffer[..payload_bytes]);
+                    }
+                    Ok(found) => format!("it belongs elsewhere, at block {}", found.position),
+                    Err(error) => error.to_string(),
+                }
+            }
+            Read::TooLong => "it is too long".to_owned(),
+            Read::Filemark => "it is a filemark".to_owned(),
+            Read::EndOfData => "the data ends before it".to_owned(),
+        };
+        Err(TapeError::Block { position: expected.position, problem })
+    }
+
+    /// Passes over blocks that nobody wants, without stopping the tape.
+    pub(crate) fn read_through(
+        &mut self,
+        gap: Range<u64>,
+        block_size: BlockSize,
+        buffer: &mut [u8],
+    ) {
+        for _ in gap {
+            // The locate before the next wanted block puts right whatever goes wrong here.
+            match self.drive.read(buffer, block_size.record_bytes()) {
+                Ok(Read::Record { length, .. }) => self.usage.read_bytes += length as u64,
+                Ok(Read::Filemark) => {}
+                _ => return,
+            }
+        }
+    }
+
+    /// Writes the finished record that `buffer` starts with.
+    pub(crate) fn write(&mut self, buffer: &mut [u8], length: usize) -> Result<Written, TapeError> {
+        self.cancel.check()?;
+        let written = self.drive.write(buffer, length, SOUND_RECORD_CRC)?;
+        self.usage.written_bytes += length as u64;
+        Ok(written)
+    }
+}
