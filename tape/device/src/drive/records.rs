@@ -2,7 +2,7 @@
 
 use super::Drive;
 use crate::{
-    Data, Error, Fault,
+    Data, Error, Fault, IoMode,
     error::optional,
     link::Reply,
     scsi::{
@@ -229,6 +229,7 @@ impl Drive {
 
     fn send_moving(&mut self, cdb: Cdb, data: Data<'_>) -> Result<Reply, Error> {
         let reply = self.link.send(cdb, data);
+        self.features.direct_io = self.link.transport.io_mode() == IoMode::Direct;
         // The caller is about to hear of it.
         self.link.deferred = None;
         reply

@@ -35,6 +35,7 @@ pub struct Features {
     pub logs: bool,
     /// Without LOCATE, as on tgt, the driver reads its way forward and counts.
     pub locate: bool,
+    /// The latest record crossed without a copy; before the first, that the host allows it.
     pub direct_io: bool,
 }
 

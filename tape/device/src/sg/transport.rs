@@ -18,16 +18,20 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::bindings::{
     SG_DXFER_FROM_DEV, SG_DXFER_NONE, SG_DXFER_TO_DEV, SG_FLAG_DIRECT_IO, SG_GET_RESERVED_SIZE,
-    SG_GET_VERSION_NUM, SG_SET_RESERVED_SIZE, sg_io_hdr,
+    SG_GET_SG_TABLESIZE, SG_GET_VERSION_NUM, SG_INFO_DIRECT_IO, SG_SET_RESERVED_SIZE, sg_io_hdr,
 };
 use crate::{
     Completion, Data, IoMode, Status, Transport, TransportError,
-    scsi::sense::{SENSE_BYTES, SenseBytes},
+    scsi::{
+        opcode,
+        sense::{SENSE_BYTES, SenseBytes},
+    },
 };
 
 /// A record of 1 MiB, and a page for its CRC. A transfer larger than the reserved buffer makes the
 /// kernel allocate, which can fail.
 const RESERVED_BYTES: c_int = (1 << 20) + 4096;
+const PAGE_BYTES: usize = 4096;
 const VERSION_3: c_int = 30000;
 
 const GOOD: u8 = 0x00;
@@ -49,10 +53,13 @@ pub(super) struct SgTransport {
     /// a buffer that is gone.
     file: Option<File>,
     max_transfer_bytes: usize,
+    ask_direct: bool,
+    /// How the latest record crossed. The kernel copies, unasked, a buffer whose address or length
+    /// does not suit the adapter.
     io_mode: IoMode,
 }
 
-/// The three requests used here each read or write one int.
+/// The requests used here each read or write one int.
 fn int_ioctl(file: &File, request: u32, mut value: c_int) -> io::Result<c_int> {
     // SAFETY: the descriptor is open, and the request touches only `value`, which outlives the call.
     match unsafe { libc::ioctl(file.as_raw_fd(), request as libc::Ioctl, &raw mut value) } {
@@ -73,9 +80,12 @@ impl SgTransport {
         }
         int_ioctl(&file, SG_SET_RESERVED_SIZE, RESERVED_BYTES)?;
         // The kernel grants what it can, and never more than the adapter's largest transfer.
-        let max_transfer_bytes = int_ioctl(&file, SG_GET_RESERVED_SIZE, 0)?.max(0) as usize;
+        let reserved_bytes = int_ioctl(&file, SG_GET_RESERVED_SIZE, 0)?.max(0) as usize;
+        // That leaves out the limit on segments, and mhVTL's adapter takes one page in each.
+        let segments = int_ioctl(&file, SG_GET_SG_TABLESIZE, 0)?.max(1) as usize;
+        let max_transfer_bytes = reserved_bytes.min(segments * PAGE_BYTES);
         let io_mode = if direct_io { IoMode::Direct } else { IoMode::Copied };
-        Ok(Self { file: Some(file), max_transfer_bytes, io_mode })
+        Ok(Self { file: Some(file), max_transfer_bytes, ask_direct: direct_io, io_mode })
     }
 }
 
@@ -172,7 +182,7 @@ impl Transport for SgTransport {
             cmdp: cdb.as_ptr().cast_mut(),
             sbp: sense.as_mut_ptr(),
             timeout: timeout.as_millis().min(i32::MAX as u128) as u32,
-            flags: if self.io_mode == IoMode::Direct { SG_FLAG_DIRECT_IO } else { 0 },
+            flags: if self.ask_direct { SG_FLAG_DIRECT_IO } else { 0 },
             pack_id: 0,
             usr_ptr: ptr::null_mut(),
             status: 0,
@@ -195,7 +205,7 @@ impl Transport for SgTransport {
                 // Scattered pages can need more segments than the adapter has.
                 Some(libc::EINVAL | libc::ENOMEM) if header.flags == SG_FLAG_DIRECT_IO => {
                     tracing::warn!(length_bytes, %error, "direct I/O was refused; copying instead");
-                    (header.flags, self.io_mode) = (0, IoMode::Copied);
+                    (header.flags, self.ask_direct) = (0, false);
                 }
                 _ => return Err(failure("sending a command", error)),
             }
@@ -205,6 +215,10 @@ impl Transport for SgTransport {
             self.file = None;
             tracing::warn!(%error, "a command could not be collected");
             return Err(TransportError::Lost("the device is gone"));
+        }
+        if matches!(cdb, [opcode::READ | opcode::WRITE, ..]) {
+            let direct = header.info & SG_INFO_DIRECT_IO != 0;
+            self.io_mode = if direct { IoMode::Direct } else { IoMode::Copied };
         }
         Ok(Completion {
             status: status_of(&header, &sense, timeout)?,
