@@ -97,11 +97,33 @@ impl Job {
     }
 
     pub fn add(&mut self, read: Pending, prices: &Prices) {
+        self.count(&read, prices);
+        self.reads.push(read);
+    }
+
+    fn count(&mut self, read: &Pending, prices: &Prices) {
         for extent in read.extents() {
             self.loads.entry(extent.cartridge).or_default().add(&extent.blocks, prices);
         }
         self.claim.join(&read.claim);
-        self.reads.push(read);
+    }
+
+    /// The loads of separate mounts for a shared job's deadlines, earliest first. Deadlines that
+    /// are too close for a mount to fit between them go together.
+    pub fn by_deadline(&self, prices: &Prices) -> Vec<Self> {
+        let has_deadline = |read: &&Pending| read.claim.deadline_s.is_finite();
+        let mut reads: Vec<&Pending> = match self.kind {
+            Kind::Shared => self.reads.iter().filter(has_deadline).collect(),
+            _ => Vec::new(),
+        };
+        reads.sort_by(|a, b| a.claim.deadline_s.total_cmp(&b.claim.deadline_s));
+        let part = |reads: &[&Pending]| {
+            let mut part = Self::new(Kind::Shared, Vec::new(), prices);
+            reads.iter().for_each(|read| part.count(read, prices));
+            part
+        };
+        let parts = reads.chunk_by(|a, b| b.claim.deadline_s - a.claim.deadline_s < prices.visit_s);
+        parts.map(part).collect()
     }
 
     pub fn cartridges(&self) -> impl Iterator<Item = CartridgeId> {

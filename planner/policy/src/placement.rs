@@ -91,16 +91,17 @@ pub fn place(backlog: &Backlog) -> Placement {
         open.into_iter().for_each(|group| pass.take(group, limits.usual_bytes));
     }
 
-    let mut runs = if pass.bytes < limits.k as u64 * limits.grain_bytes {
-        vec![pass.shares]
-    } else {
-        let counts = (due_shares.max(1)..=pass.shares.len()).rev().map(|n| &pass.shares[..n]);
-        counts
-            .take(1 + DEFERRALS_PER_RUN * limits.k)
-            .filter(|shares| bytes(shares) >= least_bytes.min(pass.bytes))
-            .find_map(|shares| whole(shares, &limits))
-            .unwrap_or_else(|| cut(&pass.shares, &limits))
-    };
+    let mut runs =
+        if pass.bytes < limits.k as u64 * limits.grain_bytes && pass.bytes <= limits.run_bytes {
+            vec![pass.shares]
+        } else {
+            let counts = (due_shares.max(1)..=pass.shares.len()).rev().map(|n| &pass.shares[..n]);
+            counts
+                .take(1 + DEFERRALS_PER_RUN * limits.k)
+                .filter(|shares| bytes(shares) >= least_bytes.min(pass.bytes))
+                .find_map(|shares| whole(shares, &limits))
+                .unwrap_or_else(|| cut(&pass.shares, &limits))
+        };
     runs.resize(limits.k, Vec::new());
     Placement::Pass { runs: longest_to_least_used(runs, backlog.slot_used_bytes) }
 }

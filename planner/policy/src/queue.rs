@@ -76,13 +76,26 @@ impl Queue {
         reads.into_iter().filter(|read| !is_mine(read)).for_each(|read| self.share(read));
     }
 
-    /// Takes a job out as a wave that starts now on `drives` drives.
-    pub fn issue(&mut self, id: JobId, now_s: f64, drives: usize) -> Job {
+    /// Takes a job out as a wave that starts now on `drives` drives. With `is_split`, reads
+    /// whose deadlines leave time for another mount stay behind.
+    pub fn issue(&mut self, id: JobId, now_s: f64, drives: usize, is_split: bool) -> Job {
         let mut job = self.remove(id);
         match &mut job.kind {
             Kind::Write { request, .. } => self.count_issued(*request),
             Kind::Private { later } => self.file_slices(std::mem::take(later)),
-            Kind::Shared if job.claim.is_urgent() => job = self.trim_for_urgent(job, drives),
+            // The node orders a wave for the least total time, so a long one could reach its
+            // urgent reads last.
+            Kind::Shared if job.claim.is_urgent() => {
+                if job.elapsed_s(drives, &self.prices) > YIELD_S {
+                    job = self.trim(job, |read| read.claim.is_urgent());
+                }
+            }
+            Kind::Shared if is_split => {
+                if let Some(second) = job.by_deadline(&self.prices).get(1) {
+                    let later_s = second.claim.deadline_s..f64::INFINITY;
+                    job = self.trim(job, |read| !later_s.contains(&read.claim.deadline_s));
+                }
+            }
             Kind::Shared => self.gather(&mut job, now_s, drives),
         }
         job.reads.iter().for_each(|read| self.count_issued(read.chosen.request));
@@ -136,16 +149,11 @@ impl Queue {
         self.jobs.get_mut(&id).expect("the job was just found").add(read, &self.prices);
     }
 
-    /// The node orders a wave for the least total time, so a long one could reach its urgent
-    /// reads last. The others then follow as the next wave.
-    fn trim_for_urgent(&mut self, job: Job, drives: usize) -> Job {
-        if job.elapsed_s(drives, &self.prices) <= YIELD_S {
-            return job;
-        }
-        let (urgent, rest): (Vec<_>, Vec<_>) =
-            job.reads.into_iter().partition(|read| read.claim.is_urgent());
+    /// The other reads wait again, and may follow as the next wave on the cartridge.
+    fn trim(&mut self, job: Job, keeps: impl Fn(&Pending) -> bool) -> Job {
+        let (kept, rest): (Vec<_>, Vec<_>) = job.reads.into_iter().partition(keeps);
         rest.into_iter().for_each(|read| self.share(read));
-        Job::new(Kind::Shared, urgent, &self.prices)
+        Job::new(Kind::Shared, kept, &self.prices)
     }
 
     /// Takes in reads that were filed under other cartridges, as far as deadlines allow.

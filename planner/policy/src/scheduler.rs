@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     Action, CartridgeId, Chosen, Lane, Plant, Read, RequestId, WaveId, YIELD_S,
     choice::choose,
-    job::{Claim, Job, JobId, Kind, Pending},
+    job::{Claim, JobId, Kind, Pending},
     plant::Prices,
     queue::Queue,
     timetable::Booking,
@@ -108,6 +108,7 @@ impl Scheduler {
     pub fn finished(&mut self, now_s: f64, wave: WaveId) {
         self.accrue(now_s);
         if let Some(booking) = self.running.remove(&wave) {
+            self.credit_s = (self.credit_s - self.charge_s(&booking, now_s)).max(0.0);
             self.idle.extend(booking.cartridges);
         }
     }
@@ -118,7 +119,7 @@ impl Scheduler {
         let mut waves = Vec::new();
         while self.free_drives() > 0 {
             match self.turn(now_s).decide() {
-                Verdict::Start(job) => waves.push(self.start(now_s, job)),
+                Verdict::Start { job, is_split } => waves.push(self.start(now_s, job, is_split)),
                 Verdict::Wait { until_s } => {
                     self.wake_s = until_s;
                     break;
@@ -157,6 +158,7 @@ impl Scheduler {
     }
 
     fn turn(&self, now_s: f64) -> Turn<'_> {
+        let promised_s = self.running.values().map(|wave| self.charge_s(wave, wave.end_s));
         Turn {
             now_s,
             drives: self.drives,
@@ -164,9 +166,15 @@ impl Scheduler {
             queue: &self.queue,
             running: &self.running,
             idle: self.idle.iter().copied().collect(),
-            credit_s: self.credit_s,
+            credit_s: self.credit_s - promised_s.sum::<f64>(),
             urgent_streak: self.urgent_streak,
         }
+    }
+
+    /// What a wave that ends then takes out of the share for maintenance.
+    fn charge_s(&self, wave: &Booking, end_s: f64) -> f64 {
+        let drives = if wave.is_maintenance { wave.width(self.drives) } else { 0 };
+        drives as f64 * (end_s - wave.start_s)
     }
 
     fn accrue(&mut self, now_s: f64) {
@@ -177,14 +185,11 @@ impl Scheduler {
         }
     }
 
-    fn start(&mut self, now_s: f64, job: JobId) -> Action {
+    fn start(&mut self, now_s: f64, job: JobId, is_split: bool) -> Action {
         let free_drives = self.free_drives();
-        let job: Job = self.queue.issue(job, now_s, free_drives);
+        let job = self.queue.issue(job, now_s, free_drives, is_split);
         let booking = self.turn(now_s).booking(&job);
         self.urgent_streak = if job.claim.is_urgent() { self.urgent_streak + 1 } else { 0 };
-        if job.claim.is_maintenance() {
-            self.credit_s = (self.credit_s - job.elapsed_s(1, &self.queue.prices)).max(0.0);
-        }
         self.idle.retain(|cartridge| !job.loads.contains_key(cartridge));
         self.next_wave += 1;
         let wave = self.next_wave;

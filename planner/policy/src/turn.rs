@@ -6,7 +6,7 @@ use crate::{
     CartridgeId, WaveId, YIELD_S,
     job::{Job, JobId},
     queue::Queue,
-    timetable::{Booking, latest_starts},
+    timetable::{Booking, Calendar},
 };
 
 /// A plain request competes with deadlines as if its own were this far from its arrival.
@@ -48,31 +48,33 @@ pub(crate) struct Turn<'a> {
 }
 
 pub(crate) enum Verdict {
-    Start(JobId),
+    Start { job: JobId, is_split: bool },
     Wait { until_s: Option<f64> },
 }
 
 impl Turn<'_> {
     pub fn decide(&self) -> Verdict {
-        let starts_s =
-            latest_starts(self.queue, self.now_s, self.drives, self.running.values(), None);
-        let Some((rank, id)) = self.first(&starts_s, None) else {
+        let timetable = |more: Option<&Booking>, except| {
+            let bookings = self.running.values().chain(more);
+            Calendar::new(self.queue, self.now_s, self.drives, bookings).timetable(except)
+        };
+        let plan = timetable(None, None);
+        let Some((rank, id)) = self.first(&plan.starts_s, None) else {
             let patience_s = self.queue.jobs.values().filter(|job| job.yields());
             let patience_s = patience_s.map(|job| job.claim.arrived_s + YIELD_S);
-            let times_s = starts_s.into_values().chain(patience_s);
+            let times_s = plan.starts_s.into_values().chain(patience_s);
             return Verdict::Wait { until_s: times_s.filter(|&s| s > self.now_s).reduce(f64::min) };
         };
-        if rank <= Rank::Arrears {
-            return Verdict::Start(id);
+        let start = |job| Verdict::Start { job, is_split: plan.is_split };
+        if rank <= Rank::Due {
+            return start(id);
         }
         // Nothing is broken off, so look at what this job would do to the deadlines of others.
-        let booking = self.booking(&self.queue.jobs[&id]);
-        let bookings = self.running.values().chain([&booking]);
-        let starts_s = latest_starts(self.queue, self.now_s, self.drives, bookings, Some(id));
+        let after = timetable(Some(&self.booking(&self.queue.jobs[&id])), Some(id));
         let by_s = |id| Self::by_s(&self.queue.jobs[&id]);
-        match self.first(&starts_s, Some(id)) {
-            Some((Rank::Due, squeezed)) if by_s(squeezed) < by_s(id) => Verdict::Start(squeezed),
-            _ => Verdict::Start(id),
+        match self.first(&after.starts_s, Some(id)) {
+            Some((Rank::Due, squeezed)) if by_s(squeezed) < by_s(id) => start(squeezed),
+            _ => start(id),
         }
     }
 
@@ -80,7 +82,10 @@ impl Turn<'_> {
         let elapsed_s = job.elapsed_s(self.free_drives, &self.queue.prices);
         Booking {
             cartridges: job.cartridges().collect(),
+            start_s: self.now_s,
             end_s: self.now_s + elapsed_s,
+            is_maintenance: job.claim.is_maintenance(),
+            is_recall: !job.yields(),
             is_long: job.yields() && elapsed_s > YIELD_S,
         }
     }
@@ -106,12 +111,18 @@ impl Turn<'_> {
         ranked.sort_by(|a, b| place(a.0).cmp(&place(b.0)).then(a.1.total_cmp(&b.1)));
         let mut taken: BTreeSet<CartridgeId> =
             self.running.values().flat_map(|wave| wave.cartridges.iter().copied()).collect();
+        let mut is_draining = false;
         for (rank, _, id) in ranked {
             let job = &self.queue.jobs[&id];
-            if !job.cartridges().any(|cartridge| taken.contains(&cartridge))
-                && self.admits(job, rank)
-            {
-                return Some((rank, id));
+            if is_draining && job.yields() {
+                continue;
+            }
+            if !job.cartridges().any(|cartridge| taken.contains(&cartridge)) {
+                if self.admits(job, rank) {
+                    return Some((rank, id));
+                }
+                // It needs several drives at once, which other writes must not keep taking.
+                is_draining |= rank <= Rank::Passed && job.width(self.drives) == self.drives;
             }
             // Otherwise a job with several cartridges might never find them all free at once.
             if rank <= Rank::Passed && !self.running.is_empty() {
@@ -160,8 +171,10 @@ impl Turn<'_> {
         }
         let long = self.running.values().filter(|wave| wave.is_long);
         let long_drives: usize = long.map(|wave| wave.width(self.drives)).sum();
-        // A job as wide as the plant would be quicker with every drive, but cannot wait for ever.
-        let has_waited = long_drives == 0 && self.now_s >= job.claim.arrived_s + YIELD_S;
+        // A job as wide as the plant is short only on every drive, which recalls may never leave it.
+        let has_waited = self.now_s >= job.claim.arrived_s + YIELD_S
+            && long_drives == 0
+            && self.running.values().any(|wave| wave.is_recall);
         long_drives + width < self.drives || has_waited || !self.booking(job).is_long
     }
 }
