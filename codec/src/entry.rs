@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, fmt, ops::Range};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     Error, SealId, Time,
@@ -167,9 +167,10 @@ pub struct SealedEntry<'a> {
 const ENTRY_FLAGS: u8 = 0x80;
 
 impl SealedEntry<'_> {
-    /// The record for a run. `salt` hides the entry in commitments that outlive its key.
+    /// The record for a run. `salt` hides the entry in commitments that outlive its key. The
+    /// catalogue seals its other private records in the same way.
     pub fn seal(
-        entry: &Entry,
+        entry: &impl Serialize,
         salt: [u8; 16],
         ordinal: u64,
         (leaf, id, key): (Leaf, SealId, &Secret),
@@ -179,11 +180,15 @@ impl SealedEntry<'_> {
         crate::encode(&SealedEntry { leaf, id, ordinal, sealed: &sealed })
     }
 
-    pub fn open(&self, key: &Secret) -> Result<Entry, Error> {
+    pub fn open_as<T: DeserializeOwned>(&self, key: &Secret) -> Result<T, Error> {
         let mut message = self.sealed.to_vec();
         let cipher = Cipher::new(key, self.id);
         let plain = cipher.open_message(self.ordinal, ENTRY_FLAGS, &mut message)?;
-        let entry: Entry = crate::decode(plain.get(16..).ok_or(Error::Malformed)?)?;
+        crate::decode(plain.get(16..).ok_or(Error::Malformed)?)
+    }
+
+    pub fn open(&self, key: &Secret) -> Result<Entry, Error> {
+        let entry: Entry = self.open_as(key)?;
         entry.path.is_plain().then_some(entry).ok_or(Error::Malformed)
     }
 }

@@ -9,7 +9,7 @@ use entail_codec::{
     },
     keys::{Leaf, Lease, Role},
 };
-use entail_wave::{Ack, Cut, Failure, Put, TILE_BYTES, Tile, Upload};
+use entail_wave::{Ack, Cut, Failure, OnStaged, Put, TILE_BYTES, Tile, Upload};
 use glommio::io::DmaBuffer;
 
 use crate::{
@@ -25,7 +25,7 @@ pub fn open(
     stage: Arc<Stage>,
     lease: Lease,
     compression: Compression,
-    staged: flume::Sender<Tile>,
+    mut staged: OnStaged,
 ) -> Upload {
     let (puts, incoming) = flume::bounded::<Put>(PUTS_QUEUED);
     let (replies, acks) = flume::unbounded();
@@ -37,8 +37,9 @@ pub fn open(
             async move {
                 while let Ok(write) = written.recv_async().await {
                     let (slot, tile) = write.await?;
-                    if let Err(unwanted) = staged.send(Tile { slot: slot.keep(), ..tile }) {
-                        stage.release(&[unwanted.0]);
+                    let tile = Tile { slot: slot.keep(), ..tile };
+                    if !staged(tile) {
+                        stage.release(&[tile]);
                         return Err(Failure::cancelled());
                     }
                 }

@@ -31,7 +31,7 @@ use std::{
 };
 
 use entail_codec::{chunk::Compression, keys::Lease};
-use entail_wave::{Cause, Failure, Tile, Upload};
+use entail_wave::{Cause, Failure, OnStaged, Tile, Upload};
 pub use recall::{Recall, Unread};
 pub use shard::{Shard, allowed_cores};
 pub use stage::MIN_STAGE_BYTES;
@@ -68,12 +68,7 @@ impl Engine {
         self.stage.slots()
     }
 
-    pub fn ingest(
-        &self,
-        lease: Lease,
-        compression: Compression,
-        staged: flume::Sender<Tile>,
-    ) -> Upload {
+    pub fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload {
         let shard = self.shard(self.streams.fetch_add(1, Ordering::Relaxed));
         ingest::open(shard, self.stage.clone(), lease, compression, staged)
     }

@@ -55,7 +55,7 @@ pub struct Slot {
     room: Option<SemaphoreGuardArc>,
 }
 
-/// Room set aside for one wave, so that no other can leave it stuck half way.
+/// The room that a wave may use.
 pub struct Share {
     stage: Arc<Stage>,
     slots: usize,
@@ -130,7 +130,13 @@ impl Stage {
         self.room.add_permits(tiles.len());
     }
 
-    /// Sets aside up to `wanted` slots, and at most half of the stage. It waits only for two.
+    /// Whatever happens to be free, for a wave that can do without.
+    pub fn leftovers(self: &Arc<Self>) -> Share {
+        Share { stage: self.clone(), slots: 0, room: self.room.clone() }
+    }
+
+    /// Sets aside up to `wanted` slots, so that no other wave can leave this one stuck half way.
+    /// It takes at most half of the stage, and waits only for two.
     pub fn carve(self: &Arc<Self>, wanted: usize) -> Share {
         let _alone = self.carving.lock();
         let take = |taken| match taken {

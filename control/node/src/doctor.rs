@@ -9,10 +9,10 @@ use entail_codec::{
 use entail_dataplane::{Engine, allowed_cores};
 use entail_device::{Bus, Check};
 use entail_order::Media;
-use entail_wave::{Cut, Failure, Put, TILE_BYTES};
+use entail_wave::{Failure, Outbox, TILE_BYTES};
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Settings, node_failure};
+use crate::Settings;
 
 /// What glommio needs to start at all.
 const LEAST_LOCKED_BYTES: u64 = 512 << 10;
@@ -87,20 +87,19 @@ pub fn examine(bus: &Arc<dyn Bus>, settings: &Settings) -> Vec<Check> {
 fn stage_mb_per_s(engine: &Engine, settings: &Settings) -> Result<u64, Failure> {
     let keys = KeyTree::new(settings.archive, Secret(rand::random()));
     let (staged, tiles) = flume::unbounded();
-    let upload =
-        engine.ingest(keys.lease(0, 0).expect("a new tree is whole"), Compression::Off, staged);
+    let upload = engine.ingest(
+        keys.lease(0, 0).expect("a new tree is whole"),
+        Compression::Off,
+        Box::new(move |tile| staged.send(tile).is_ok()),
+    );
     let started = Instant::now();
     std::thread::scope(|scope| {
         scope.spawn(|| tiles.iter().for_each(|tile| engine.release(&[tile])));
-        let mut put = Put::default();
-        for _ in 0..TRIAL_TILES {
-            put.data.resize(TILE_BYTES, 0);
-            put.cuts = vec![Cut { bytes: TILE_BYTES, ends_object: true }];
-            upload.puts.send(put).ok();
-            put = upload.acks.recv().map_err(node_failure)??.spent;
-        }
-        drop(upload.puts);
-        upload.acks.iter().try_for_each(|ack| ack.map(drop))
+        let (mut outbox, zeros) = (Outbox::new(upload), vec![0; TILE_BYTES]);
+        (0..TRIAL_TILES).try_for_each(|_| outbox.write(&zeros))?;
+        outbox.end_object()?;
+        outbox.drain()?;
+        outbox.close()
     })?;
     Ok(((TRIAL_TILES * TILE_BYTES) as f64 / 1e6 / started.elapsed().as_secs_f64()) as u64)
 }

@@ -24,8 +24,8 @@ pub use entail_dataplane::MIN_STAGE_BYTES;
 use entail_device::Bus;
 use entail_order::Media;
 use entail_wave::{
-    Barcode, Cancel, Cause, Download, Failure, Inventory, Node, ReadReport, ReadWave, Tile, Upload,
-    Usage, WriteReport, WriteWave,
+    Barcode, Cancel, Cause, Download, Failure, Inventory, Node, OnStaged, ReadReport, ReadWave,
+    Tile, Upload, Usage, WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub use operate::{CartridgeFacts, DriveStatus, SelfTest};
@@ -103,15 +103,11 @@ impl Node for LocalNode {
         Ok(Inventory {
             cartridges: self.plant.reachable()?.into_iter().map(with_media).collect(),
             stage_tiles: self.engine.stage_tiles(),
+            drives: self.plant.drives_for(&dispatch::Want::default()),
         })
     }
 
-    fn ingest(
-        &self,
-        lease: Lease,
-        compression: Compression,
-        staged: flume::Sender<Tile>,
-    ) -> Upload {
+    fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload {
         self.engine.ingest(lease, compression, staged)
     }
 
@@ -123,8 +119,12 @@ impl Node for LocalNode {
         self.engine.release(tiles);
     }
 
-    fn read(&self, wave: Arc<ReadWave>, download: Download) -> ReadReport {
-        waves::read(&self.plant, &self.engine, &wave, download)
+    fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport {
+        waves::read(&self.plant, &self.engine, &wave, downloads)
+    }
+
+    fn dismount(&self, barcode: &Barcode) {
+        self.plant.dismount(barcode);
     }
 
     fn park(&self) -> Usage {

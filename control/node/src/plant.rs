@@ -1,6 +1,6 @@
 //! The drives' threads, and the queue that feeds them.
 
-use std::{sync::Arc, thread::JoinHandle};
+use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
 use entail_dataplane::Engine;
 use entail_device::{Element, ElementKind};
@@ -37,12 +37,21 @@ impl Site {
 
 /// Runs on a drive's thread, and returns how to hand over its result. That waits until the
 /// dispatcher knows what became of the drive.
-type Job = Box<dyn FnOnce(&mut Bay) -> Box<dyn FnOnce()> + Send>;
+type Work = Box<dyn FnOnce(&mut Bay) -> Box<dyn FnOnce()> + Send>;
+
+struct Job {
+    /// It cannot start before this, on the library's clock.
+    asked: Duration,
+    work: Work,
+}
 
 struct Queue {
     dispatcher: Dispatcher<Job>,
     /// While a wave is queueing its mounts, no drive chooses among them.
     pauses: usize,
+    /// When the last wave ended, on the library's clock. An idle drive's own clock may lag it.
+    clock: Duration,
+    latest: Duration,
     closed: bool,
 }
 
@@ -82,7 +91,13 @@ impl Plant {
             ..DriveState::default()
         };
         let dispatcher = Dispatcher::new(bays.iter().map(state).collect());
-        let queue = Mutex::new(Queue { dispatcher, pauses: 0, closed: false });
+        let queue = Mutex::new(Queue {
+            dispatcher,
+            pauses: 0,
+            clock: Duration::ZERO,
+            latest: Duration::ZERO,
+            closed: false,
+        });
         let shared = Arc::new(Shared { queue, changed: Condvar::new() });
         let serials = bays.iter().map(Bay::serial).collect();
         let mut plant = Self { site, serials, absent, elements, shared, threads: Vec::new() };
@@ -122,11 +137,11 @@ impl Plant {
         work: impl FnOnce(&mut Bay) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, result) = flume::bounded(1);
-        let job: Job = Box::new(move |bay| {
+        let work = Box::new(move |bay: &mut Bay| -> Box<dyn FnOnce()> {
             let result = work(bay);
             Box::new(move || drop(reply.send(result)))
         });
-        self.shared.change(|queue| queue.dispatcher.submit(want, job));
+        self.shared.change(|queue| queue.dispatcher.submit(want, Job { asked: queue.clock, work }));
         result.recv_async().await.ok()
     }
 
@@ -137,10 +152,12 @@ impl Plant {
             self.shared.change(|queue| queue.pauses += 1);
             let done = futures_lite::future::poll_once(&mut all).await;
             self.shared.change(|queue| queue.pauses -= 1);
-            match done {
+            let results = match done {
                 Some(results) => results,
                 None => all.await,
-            }
+            };
+            self.shared.change(|queue| queue.clock = queue.latest);
+            results
         })
     }
 
@@ -167,6 +184,17 @@ impl Plant {
         };
         let barcodes = robot.elements.iter().filter(in_reach).filter_map(robot::holds);
         Ok(barcodes.filter(|barcode| pool.contains(barcode)).collect())
+    }
+
+    pub fn dismount(&self, barcode: &Barcode) {
+        let barcode = Some(barcode.clone());
+        let drives = self.shared.queue.lock().dispatcher.drives.clone();
+        let holder = drives.iter().position(|drive| drive.holds == barcode);
+        let eject = |drive| {
+            let barcode = barcode.clone();
+            self.run(Want::drive(drive), move |bay| (bay.holds() == barcode).then(|| bay.eject()))
+        };
+        self.run_all(holder.into_iter().map(eject));
     }
 
     pub fn park(&self) -> Usage {
@@ -219,16 +247,19 @@ impl Shared {
             match order {
                 Order::GiveUp => stuck = bay.eject().is_err(),
                 Order::Serve(want, job) => {
+                    let lag = job.asked.saturating_sub(bay.drive.now());
+                    bay.drive.sleep(lag);
                     let must_swap = want.barcode.is_some() && want.barcode != bay.holds();
                     if must_swap && bay.eject().is_err() {
                         put_back = want.only.is_none().then_some((want, job));
                     } else {
                         self.change(|queue| queue.dispatcher.drives[number].holds = bay.holds());
-                        reply = Some(job(&mut bay));
+                        reply = Some((job.work)(&mut bay));
                     }
                 }
             }
-            self.change(|Queue { dispatcher, .. }| {
+            self.change(|Queue { dispatcher, latest, .. }| {
+                *latest = bay.drive.now().max(*latest);
                 dispatcher.finish(number, bay.holds(), bay.service() == Service::Ready);
                 put_back.into_iter().for_each(|(want, job)| dispatcher.submit(want, job));
                 dispatcher.hopeless(stuck.then_some(number));

@@ -168,10 +168,10 @@ pub fn read(
     plant: &Plant,
     engine: &Engine,
     wave: &Arc<ReadWave>,
-    download: Download,
+    downloads: Vec<Download>,
 ) -> ReadReport {
     let drives = plant.drives_for(&Want::default());
-    let recall = Arc::new(Recall::start(engine, wave.clone(), download, drives));
+    let recall = Arc::new(Recall::start(engine, wave.clone(), downloads, drives));
     let read_volume = async |number: usize| {
         let unread = Arc::new(Mutex::new(recall.unread(number)));
         let (pipeline, left, volume) =

@@ -4,6 +4,7 @@
 //! version or a purpose. A node does what it can of a wave and reports the rest; choosing other
 //! cartridges, or turning to parity, is the planner's job.
 
+mod outbox;
 mod read;
 mod stream;
 mod write;
@@ -18,6 +19,7 @@ use std::{
 
 use entail_codec::{LabelId, chunk::Compression, keys::Lease};
 use entail_order::Media;
+pub use outbox::Outbox;
 pub use read::*;
 use serde::{Deserialize, Serialize};
 pub use stream::*;
@@ -27,16 +29,19 @@ pub use write::*;
 pub trait Node: Send + Sync {
     fn inventory(&self) -> Result<Inventory, Failure>;
 
-    /// Opens a stream that seals objects into a new strand, and reports each tile that it stages.
-    fn ingest(&self, lease: Lease, compression: Compression, staged: flume::Sender<Tile>)
-    -> Upload;
+    /// Opens a stream that seals objects into a new strand.
+    fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload;
 
     fn write(&self, wave: Arc<WriteWave>) -> WriteReport;
 
     /// Gives the tiles' room in the stage back.
     fn release(&self, tiles: &[Tile]);
 
-    fn read(&self, wave: Arc<ReadWave>, download: Download) -> ReadReport;
+    /// `downloads` has one for each of the wave's streams.
+    fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport;
+
+    /// Puts a cartridge back in its slot, if it is in a drive.
+    fn dismount(&self, barcode: &Barcode);
 
     /// Puts every cartridge back in its slot, and says what was used since the last call.
     fn park(&self) -> Usage;
@@ -64,6 +69,8 @@ pub struct Inventory {
     pub cartridges: Vec<(Barcode, Option<Media>)>,
     /// How many [`Tile`]s the stage holds.
     pub stage_tiles: usize,
+    /// Those in service.
+    pub drives: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ pub struct ReadWave {
 /// Chunks of one xorb, and how to get that xorb.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Target {
+    /// Which client stream gets them.
+    pub stream: usize,
     /// The xorb is their sum. A healthy read has one, with coefficient 1.
     pub terms: Vec<Term>,
     /// Ascending, and not overlapping.

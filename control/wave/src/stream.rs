@@ -80,6 +80,10 @@ impl Download {
         self.lanes[self.lane(last.tag)].send_async(frame).await.map_err(|_| Hangup)
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.lanes.iter().any(flume::Sender::is_disconnected)
+    }
+
     fn lane(&self, tag: u32) -> usize {
         let mut recent = self.recent.lock();
         let known = recent.iter().position(|&(seen, _)| seen == tag);

@@ -24,6 +24,9 @@ pub struct Tile {
     pub slot: u64,
 }
 
+/// Is told of each tile of a strand, in order, and says whether it is still wanted. It must not block.
+pub type OnStaged = Box<dyn FnMut(Tile) -> bool + Send>;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WriteWave {
     pub block_size: BlockSize,

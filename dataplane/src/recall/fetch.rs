@@ -17,8 +17,8 @@ const MAX_FAILURES_IN_A_ROW: usize = 16;
 /// The fetches of one volume that no drive has read yet.
 pub struct Unread {
     pub(super) volume: usize,
-    /// In block order, each with why it last failed.
-    pub(super) fetches: Vec<(usize, Option<String>)>,
+    /// In block order, each with the block that last failed it, and why.
+    pub(super) fetches: Vec<(usize, Option<(u32, String)>)>,
 }
 
 impl Unread {
@@ -61,10 +61,10 @@ impl Unread {
                             }
                             (done[member], failures) = (true, 0);
                         }
-                        Err(error) if failures == MAX_FAILURES_IN_A_ROW => return Err(error),
-                        Err(error) => {
+                        Err((_, error)) if failures == MAX_FAILURES_IN_A_ROW => return Err(error),
+                        Err((index, error)) => {
                             let error = spoils_only_blocks(error)?;
-                            (*problem, failures) = (Some(error.to_string()), failures + 1);
+                            (*problem, failures) = (Some((index, error.to_string())), failures + 1);
                             last_failure = Err(error);
                         }
                     }
@@ -92,10 +92,15 @@ impl Unread {
 }
 
 /// Lays the payloads end to end, after the buffer's margin.
-fn read_one(tape: &mut Tape<'_>, fetch: &Fetch, pool: &Pool) -> Result<Buffer, TapeError> {
+fn read_one(tape: &mut Tape<'_>, fetch: &Fetch, pool: &Pool) -> Result<Buffer, (u32, TapeError)> {
     let (mut buffer, mut at) = (pool.take(), MARGIN_BYTES);
     for index in fetch.blocks.clone() {
-        at += tape.read(&fetch.stored, index, &mut buffer[at..])?.len();
+        match tape.read(&fetch.stored, index, &mut buffer[at..]).map(drop) {
+            Err(error) if fetch.needs(index) => return Err((index, error)),
+            Err(error) => drop(spoils_only_blocks(error).map_err(|error| (index, error))?),
+            Ok(()) => {}
+        }
+        at += fetch.stored.span(index).len();
     }
     Ok(buffer)
 }

@@ -68,9 +68,16 @@ struct Shared {
 
 impl Recall {
     /// `drives` is how many of the wave's volumes can be read at once.
-    pub fn start(engine: &Engine, wave: Arc<ReadWave>, download: Download, drives: usize) -> Self {
+    pub fn start(
+        engine: &Engine,
+        wave: Arc<ReadWave>,
+        downloads: Vec<Download>,
+        drives: usize,
+    ) -> Self {
         let windows = plan::windows(&wave);
-        let share = engine.stage.carve(windows.len());
+        let must_wait = windows.iter().any(|window| plan::may_wait(&wave, window));
+        let share =
+            if must_wait { engine.stage.carve(windows.len()) } else { engine.stage.leftovers() };
         let taken = plan::affordable(&wave, &windows, share.slots());
         let fetches = plan::fetches(&wave, &windows[..taken]);
         let together = fetches.iter().filter(|fetches| !fetches.is_empty()).count() <= drives;
@@ -93,12 +100,12 @@ impl Recall {
         let (queues, outlets): (Vec<_>, _) = (0..outlets)
             .map(|number| {
                 let (queue, windows) = flume::unbounded();
-                let (shared, download) = (shared.clone(), download.clone());
+                let (shared, downloads) = (shared.clone(), downloads.clone());
                 (
                     queue,
                     engine
                         .shard(number)
-                        .spawn(async move || shared.outlet(windows, download).await),
+                        .spawn(async move || shared.outlet(windows, downloads).await),
                 )
             })
             .unzip();
@@ -136,9 +143,9 @@ impl Recall {
     pub fn abandon(&self, unread: &Unread) -> Vec<Damage> {
         self.shared.streaming[unread.volume].store(false, Relaxed);
         let all = &self.shared.fetches[unread.volume];
-        let damage = |(number, problem): &(usize, Option<String>)| {
-            let (fetch, message) = (&all[*number], problem.clone()?);
-            Some(Damage { fragment: fetch.fragment, range: fetch.bytes(), message })
+        let damage = |(number, problem): &(usize, Option<(u32, String)>)| {
+            let (fetch, (index, message)) = (&all[*number], problem.clone()?);
+            Some(Damage { fragment: fetch.fragment, range: fetch.stored.span(index), message })
         };
         unread.fetches.iter().filter_map(damage).collect()
     }
@@ -173,11 +180,10 @@ impl Shared {
     async fn outlet(
         &self,
         queue: flume::Receiver<(usize, Held)>,
-        download: Download,
+        downloads: Vec<Download>,
     ) -> Result<(), Failure> {
         let (ordered, pool) = (self.wave.ordered, &self.pool);
-        let mut opener =
-            Opener { download: &download, halves: &self.halves, pool, ordered, unpacker: None };
+        let mut opener = Opener { halves: &self.halves, pool, ordered, unpacker: None };
         let mut early = BTreeMap::new();
         while let Ok((number, held)) = queue.recv_async().await {
             early.insert(number, held);
@@ -187,9 +193,15 @@ impl Shared {
             {
                 let (number, held) = next.remove_entry();
                 let window = &self.windows[number];
-                let pieces = &self.wave.targets[window.target].pieces;
-                let failed = opener.deliver(window, pieces, held.take(pool).await?).await;
-                let failed = failed.map_err(|_| Failure::cancelled())?;
+                let target = &self.wave.targets[window.target];
+                let (bytes, download) = (held.take(pool).await?, &downloads[target.stream]);
+                let Ok(failed) = opener.deliver(window, &target.pieces, bytes, download).await
+                else {
+                    if downloads.iter().all(Download::is_closed) {
+                        return Err(Failure::cancelled());
+                    }
+                    continue;
+                };
                 self.delivered[number].store(true, Relaxed);
                 let missed = |range, rejected| Missed { target: window.target, range, rejected };
                 let mut rejected = self.rejected.lock();

@@ -42,7 +42,6 @@ impl Halves {
 }
 
 pub struct Opener<'a> {
-    pub download: &'a Download,
     pub halves: &'a Halves,
     pub pool: &'a Pool,
     /// Deliver nothing after a chunk that fails.
@@ -57,6 +56,7 @@ impl Opener<'_> {
         window: &Window,
         pieces: &[Piece],
         mut bytes: Bytes,
+        download: &Download,
     ) -> Result<Vec<Range<u32>>, Hangup> {
         let first = pieces.partition_point(|piece| piece.start <= window.range.start);
         let last = pieces.partition_point(|piece| piece.start < window.range.end);
@@ -76,7 +76,7 @@ impl Opener<'_> {
                     start = spans.last().map_or(0, |span| span.range.end);
                     if start + chunk.plain_bytes > out.len() {
                         let full = std::mem::replace(out, self.pool.take());
-                        self.send(full, std::mem::take(&mut spans)).await?;
+                        send(download, full, std::mem::take(&mut spans)).await?;
                         start = 0;
                     }
                     let plain = &mut out[start..start + chunk.plain_bytes];
@@ -100,13 +100,13 @@ impl Opener<'_> {
                 }
             }
         }
-        self.send(expanded.unwrap_or(bytes.buffer), spans).await?;
+        send(download, expanded.unwrap_or(bytes.buffer), spans).await?;
         Ok(rejected)
     }
+}
 
-    async fn send(&self, buffer: Buffer, spans: Vec<Span>) -> Result<(), Hangup> {
-        self.download.send(Frame { data: bytes::Bytes::from_owner(buffer), spans }).await
-    }
+async fn send(download: &Download, buffer: Buffer, spans: Vec<Span>) -> Result<(), Hangup> {
+    download.send(Frame { data: bytes::Bytes::from_owner(buffer), spans }).await
 }
 
 /// Each with its place in the xorb, and its offset for the client.

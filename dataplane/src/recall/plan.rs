@@ -30,6 +30,8 @@ pub struct Fetch {
     pub fragment: Fragment,
     pub stored: Stored,
     pub blocks: Range<u32>,
+    /// A bit for each of those that some window needs, by its number modulo 8.
+    needed: u8,
     /// The windows that it is a term of. Direct ones come last, so that one can keep the buffer.
     pub uses: Vec<(usize, Coefficient)>,
 }
@@ -37,6 +39,10 @@ pub struct Fetch {
 impl Fetch {
     pub fn bytes(&self) -> Range<u32> {
         self.stored.span(self.blocks.start).start..self.stored.span(self.blocks.end - 1).end
+    }
+
+    pub fn needs(&self, index: u32) -> bool {
+        self.needed & 1 << (index % 8) != 0
     }
 
     pub fn positions(&self) -> Range<u64> {
@@ -90,10 +96,19 @@ pub fn windows(wave: &ReadWave) -> Vec<Window> {
     windows
 }
 
+/// Whether a window might have to wait for another drive.
+pub fn may_wait(wave: &ReadWave, window: &Window) -> bool {
+    wave.ordered || window.terms > 1
+}
+
 /// How many windows, from the first, can be taken on when only `slots` of them can wait at once.
 pub fn affordable(wave: &ReadWave, windows: &[Window], slots: usize) -> usize {
-    let may_wait = |(_, window): &(usize, &Window)| wave.ordered || window.terms > 1;
-    windows.iter().enumerate().filter(may_wait).nth(slots).map_or(windows.len(), |(at, _)| at)
+    windows
+        .iter()
+        .enumerate()
+        .filter(|(_, window)| may_wait(wave, window))
+        .nth(slots)
+        .map_or(windows.len(), |(at, _)| at)
 }
 
 /// For each volume, in block order.
@@ -115,9 +130,16 @@ pub fn fetches(wave: &ReadWave, windows: &[Window]) -> Vec<Vec<Fetch>> {
                     Carries::Fragment { stripe: fragment.stripe, member: fragment.member };
                 let stored =
                     Stored { carries, block: fragment.block, bytes: fragment.bytes, block_size };
-                Fetch { fragment, stored, blocks: blocks.clone(), uses: Vec::with_capacity(1) }
+                Fetch {
+                    fragment,
+                    stored,
+                    blocks: blocks.clone(),
+                    needed: 0,
+                    uses: Vec::with_capacity(1),
+                }
             });
             fetch.blocks = fetch.blocks.start.min(blocks.start)..fetch.blocks.end.max(blocks.end);
+            blocks.for_each(|index| fetch.needed |= 1 << (index % 8));
             let at = if window.direct { fetch.uses.len() } else { 0 };
             fetch.uses.insert(at, (number, term.coefficient));
         }

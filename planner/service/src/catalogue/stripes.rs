@@ -1,0 +1,86 @@
+//! Stripes, where their fragments lie, and which strands they hold.
+
+use entail_api::{Result, failed};
+use entail_codec::{StrandId, stripe::Stripe};
+use entail_wave::Barcode;
+
+use super::{Db, args};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub barcode: Barcode,
+    pub block: u64,
+    /// The serial number of the drive that wrote it.
+    pub drive: String,
+}
+
+#[derive(Debug)]
+pub struct StoredStripe {
+    pub number: i64,
+    pub stripe: Stripe,
+    /// By member. An absent one has none.
+    pub locations: Vec<Option<Location>>,
+}
+
+impl Db<'_> {
+    pub fn add_stripe(&mut self, stripe: &Stripe, locations: &[Option<Location>]) -> Result<()> {
+        let sql = "INSERT INTO stripes (descriptor) VALUES ($1) RETURNING number";
+        let (number,) = self.all::<(i64,)>(sql, args![entail_codec::encode(stripe)])?[0];
+        let now = jiff::Timestamp::now().as_second();
+        for (member, location) in locations.iter().enumerate() {
+            let Some(Location { barcode, block, drive }) = location else { continue };
+            self.run(
+                "INSERT INTO fragments (stripe, member, barcode, block, drive, verified)
+                 VALUES ($1, $2, $3, $4, $5, $6)",
+                args![
+                    number,
+                    member as i64,
+                    barcode.0.as_str(),
+                    *block as i64,
+                    drive.as_str(),
+                    now
+                ],
+            )?;
+        }
+        for piece in stripe.xorbs.iter().flatten() {
+            let sql = "INSERT INTO strands (strand, start, stripe) VALUES ($1, $2, $3)";
+            self.run(sql, args![piece.strand.0.to_vec(), piece.range.start as i64, number])?;
+        }
+        Ok(())
+    }
+
+    /// The stripe with the last piece of `strand` that starts at or before `offset`.
+    pub fn stripe_before(&mut self, strand: StrandId, offset: u64) -> Result<Option<StoredStripe>> {
+        let found: Option<(i64, Vec<u8>)> = self
+            .all(
+                "SELECT number, descriptor FROM strands JOIN stripes ON number = stripe
+                 WHERE strand = $1 AND start <= $2 ORDER BY start DESC LIMIT 1",
+                args![strand.0.to_vec(), offset as i64],
+            )?
+            .pop();
+        let Some((number, descriptor)) = found else { return Ok(None) };
+        let stripe: Stripe = self.decode(&descriptor)?;
+        let mut locations = vec![None; stripe.code.width()];
+        let sql = "SELECT member, barcode, block, drive FROM fragments WHERE stripe = $1";
+        for (member, barcode, block, drive) in
+            self.all::<(i64, String, i64, String)>(sql, args![number])?
+        {
+            let place = locations
+                .get_mut(member as usize)
+                .ok_or_else(|| failed("a stripe has a stray member"))?;
+            *place = Some(Location { barcode: Barcode(barcode), block: block as u64, drive });
+        }
+        Ok(Some(StoredStripe { number, stripe, locations }))
+    }
+
+    pub fn note_damage(&mut self, barcode: &Barcode, block: u64, message: &str) -> Result<()> {
+        let sql = "UPDATE fragments SET damage = $3 WHERE barcode = $1 AND block = $2";
+        self.run(sql, args![barcode.0.as_str(), block as i64, message]).map(drop)
+    }
+
+    /// For each drive that wrote to a cartridge: its fragments there, and how many are damaged.
+    pub fn fragments_on(&mut self, barcode: &Barcode) -> Result<Vec<(String, i64, i64)>> {
+        let sql = "SELECT drive, count(*), count(damage) FROM fragments WHERE barcode = $1 GROUP BY drive";
+        self.all(sql, args![barcode.0.as_str()])
+    }
+}

@@ -1,0 +1,276 @@
+//! Puts one pass on the open cohort. A cartridge that fills or fails is replaced, and its stripes
+//! carry on on the next.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use entail_api::{Result, failed};
+use entail_codec::{StripeId, chunk::Part};
+use entail_policy::Lane;
+use entail_wave::{
+    Barcode, Cause, Failure, Member, Node, StripePlan, TILE_BYTES, Tile, WriteMount, WriteWave,
+};
+
+use crate::{
+    Cartridge, CartridgeState, Settings, Store,
+    catalogue::Location,
+    scheduler::{Scheduler, Ticket},
+};
+
+/// More than this in one pass points to the drives, and going on would spoil every blank.
+const MAX_DAMAGED_CARTRIDGES: usize = 4;
+
+pub struct Passes {
+    pub store: Arc<Store>,
+    pub settings: Settings,
+    pub node: Arc<dyn Node>,
+    pub scheduler: Arc<Scheduler>,
+}
+
+/// How far a pass has got.
+struct Progress {
+    stripes: Vec<StripePlan>,
+    /// By stripe and member.
+    locations: Vec<Vec<Option<Location>>>,
+    /// By member: the stripes whose fragment is still to be written.
+    pending: Vec<Vec<usize>>,
+    /// The stripes before this are in the catalogue.
+    recorded: usize,
+    /// Which member each cartridge has taken. It may take no other.
+    members: HashMap<Barcode, usize>,
+    refused: HashMap<Barcode, Failure>,
+}
+
+impl Passes {
+    /// For each data member. It only guides placement, so an unreadable catalogue counts as empty.
+    pub fn cohort_used_bytes(&self) -> Vec<u64> {
+        let cartridges = self.store.cartridges().unwrap_or_default();
+        let used = |member| {
+            cartridges.iter().find(|c| c.member == Some(member)).map_or(0, |c| c.used_bytes)
+        };
+        (0..self.settings.code.k()).map(used).collect()
+    }
+
+    /// `runs` has the tiles for each data member. `before_recording` is called before any stripe
+    /// enters the catalogue.
+    pub fn write(
+        &self,
+        ticket: &Ticket,
+        lane: Lane,
+        runs: &[Vec<Tile>],
+        roots: &[Part],
+        before_recording: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        let mut progress = Progress::new(self.stripes(runs, roots));
+        while progress.recorded < progress.stripes.len() {
+            let mut cohort = self.choose(&mut progress)?;
+            let mount = |(member, cartridge): &(usize, Cartridge)| WriteMount {
+                volume: cartridge.volume(),
+                end_block: cartridge.end_block,
+                last_index: cartridge.last_index,
+                fragments: progress.pending[*member]
+                    .iter()
+                    .map(|&stripe| Member { stripe, member: *member })
+                    .collect(),
+            };
+            let mounts = cohort.iter().map(mount).collect();
+            let wave = WriteWave {
+                block_size: self.settings.block_size,
+                stripes: progress.stripes.clone(),
+                mounts,
+            };
+            let run_bytes = runs.iter().map(Vec::len).max().unwrap_or(0) * TILE_BYTES;
+            let report = ticket.write(lane, wave, run_bytes as u64);
+            for (stripe, digests) in progress.stripes.iter_mut().zip(report.digests) {
+                stripe.digests = digests;
+            }
+            let mut result = Ok(());
+            for ((member, cartridge), pass) in cohort.iter_mut().zip(report.passes) {
+                result = result.and(progress.note(*member, cartridge, pass));
+            }
+            before_recording()?;
+            let whole =
+                progress.pending.iter().filter_map(|stripes| stripes.first().copied()).min();
+            let whole = whole.unwrap_or(progress.stripes.len());
+            self.store.catalogue.transaction(|db| {
+                cohort.iter().try_for_each(|(_, cartridge)| db.save_cartridge(cartridge))?;
+                (progress.recorded..whole).try_for_each(|at| {
+                    db.add_stripe(&progress.stripes[at].describe(), &progress.locations[at])
+                })
+            })?;
+            progress.recorded = whole;
+            result?;
+        }
+        Ok(())
+    }
+
+    /// The nth xorb of each run goes in the nth stripe.
+    fn stripes(&self, runs: &[Vec<Tile>], roots: &[Part]) -> Vec<StripePlan> {
+        let xorb_tiles = self.settings.xorb_bytes as usize / TILE_BYTES;
+        let count = runs.iter().map(|tiles| tiles.len().div_ceil(xorb_tiles)).max().unwrap_or(0);
+        let stripe = |number| {
+            let xorb = |tiles: &Vec<Tile>| {
+                tiles.chunks(xorb_tiles).nth(number).unwrap_or_default().to_vec()
+            };
+            let xorbs: Vec<_> = runs.iter().map(xorb).collect();
+            let starts_here = |root: &&Part| {
+                let holds = |tile: &Tile| {
+                    (tile.offset..tile.offset + u64::from(tile.bytes)).contains(&root.offset)
+                };
+                xorbs.iter().flatten().any(|tile| tile.strand == root.strand && holds(tile))
+            };
+            let roots = roots.iter().filter(starts_here).cloned().collect();
+            StripePlan {
+                id: StripeId(rand::random()),
+                code: self.settings.code,
+                xorbs,
+                roots,
+                digests: None,
+            }
+        };
+        (0..count).map(stripe).collect()
+    }
+
+    /// A cartridge for each member that has fragments to write. Its label is in the catalogue before
+    /// it is on tape, so that a kill in between leaves nothing that looks foreign.
+    fn choose(&self, progress: &mut Progress) -> Result<Vec<(usize, Cartridge)>> {
+        let mut reachable: Vec<_> =
+            self.scheduler.inventory()?.cartridges.into_iter().map(|(code, _)| code).collect();
+        reachable.retain(|barcode| !progress.refused.contains_key(barcode));
+        reachable.sort();
+        let width = self.settings.code.width();
+        self.store.catalogue.transaction(|db| {
+            let mut known = db.cartridges()?;
+            let listed: HashSet<_> =
+                known.iter().map(|cartridge| cartridge.barcode.clone()).collect();
+            let mut blanks = reachable.iter().filter(|barcode| !listed.contains(barcode));
+            let usable = |c: &Cartridge| {
+                c.state == CartridgeState::Open && reachable.binary_search(&c.barcode).is_ok()
+            };
+            for gone in known
+                .iter_mut()
+                .filter(|c| c.member.is_some_and(|member| member >= width || !usable(c)))
+            {
+                gone.member = None;
+                db.save_cartridge(gone)?;
+            }
+            let mut cohort = Vec::new();
+            // Parity first: with too few drives, the digests that cost most then come for nothing.
+            for member in (0..width).rev().filter(|&member| !progress.pending[member].is_empty()) {
+                let free = |c: &Cartridge| {
+                    usable(c)
+                        && c.member.is_none()
+                        && progress.members.get(&c.barcode).is_none_or(|&had| had == member)
+                };
+                let found = known
+                    .iter()
+                    .position(|c| c.member == Some(member))
+                    .or_else(|| known.iter().position(free));
+                let mut cartridge = match (found, found.is_none().then(|| blanks.next()).flatten())
+                {
+                    (Some(at), _) => known.remove(at),
+                    (_, Some(barcode)) => Cartridge::blank(barcode.clone()),
+                    _ => return Err(progress.no_blank(self.settings)),
+                };
+                if cartridge.member.replace(member).is_none() {
+                    db.save_cartridge(&cartridge)?;
+                }
+                progress.members.insert(cartridge.barcode.clone(), member);
+                cohort.push((member, cartridge));
+            }
+            Ok(cohort)
+        })
+    }
+}
+
+impl Progress {
+    fn new(stripes: Vec<StripePlan>) -> Self {
+        let width = stripes.first().map_or(0, |stripe| stripe.code.width());
+        let present = |member: usize| {
+            let has = |&stripe: &usize| {
+                stripes[stripe].xorbs.get(member).is_none_or(|tiles| !tiles.is_empty())
+            };
+            (0..stripes.len()).filter(has).collect()
+        };
+        Self {
+            pending: (0..width).map(present).collect(),
+            locations: vec![vec![None; width]; stripes.len()],
+            recorded: 0,
+            members: HashMap::new(),
+            refused: HashMap::new(),
+            stripes,
+        }
+    }
+
+    /// Takes in how one mount went. An error ends the pass.
+    fn note(
+        &mut self,
+        member: usize,
+        cartridge: &mut Cartridge,
+        pass: Result<entail_wave::Pass, Failure>,
+    ) -> Result<()> {
+        let barcode = cartridge.barcode.clone();
+        let failure = match pass {
+            Ok(pass) if pass.blocks.is_empty() && cartridge.end_block == 0 => {
+                cartridge.set_state(CartridgeState::Full, "one xorb filled it");
+                return Err(failed(format!(
+                    "cartridge {barcode} cannot hold even one xorb; lower xorb_size in entail.toml"
+                )));
+            }
+            Ok(pass) => {
+                for (stripe, &block) in
+                    self.pending[member].drain(..pass.blocks.len()).zip(&pass.blocks)
+                {
+                    self.locations[stripe][member] = Some(Location {
+                        barcode: barcode.clone(),
+                        block,
+                        drive: pass.drive.clone(),
+                    });
+                }
+                (cartridge.end_block, cartridge.last_index) = (pass.end_block, pass.index);
+                cartridge.used_bytes += pass.written_bytes;
+                let Some(failure) = pass.closed else { return Ok(()) };
+                failure
+            }
+            Err(failure) => failure,
+        };
+        let state = match failure.cause {
+            Cause::Cancelled => return Err(failure.into()),
+            Cause::Node => return Err(failed(format!("cartridge {barcode}: {failure}"))),
+            Cause::Unreachable => CartridgeState::Open,
+            Cause::Foreign => CartridgeState::Foreign,
+            Cause::ReadOnly => CartridgeState::Frozen,
+            Cause::Full => CartridgeState::Full,
+            Cause::Damaged => CartridgeState::Suspect,
+        };
+        if state != CartridgeState::Full {
+            tracing::warn!("cartridge {barcode}: {failure}; going on with another");
+        }
+        if state != CartridgeState::Open {
+            cartridge.set_state(state, &failure);
+        }
+        self.refused.insert(barcode, failure);
+        if self.refused.values().filter(|failure| failure.cause == Cause::Damaged).count()
+            > MAX_DAMAGED_CARTRIDGES
+        {
+            return Err(failed(
+                "one cartridge after another fails; try the drives with 'entail drive test'",
+            ));
+        }
+        Ok(())
+    }
+
+    fn no_blank(&self, settings: Settings) -> entail_api::Error {
+        let (code, width) = (settings.code, settings.code.width());
+        let refusal = self.refused.iter().find(|(_, failure)| failure.cause != Cause::Full);
+        let refusal =
+            refusal.map(|(barcode, failure)| format!(" (cartridge {barcode}: {failure})"));
+        failed(format!(
+            "no blank cartridge is left{}, and code {code} writes {width} at a time; import some, and run \
+             the same command again to carry on",
+            refusal.unwrap_or_default()
+        ))
+    }
+}

@@ -1,0 +1,284 @@
+//! A recall: from parts to reads, and round again for whatever comes back missed.
+
+mod sources;
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use entail_api::{Error, Estimate, Fetched, Lost, Recall, Result, Urgency, Want, failed};
+use entail_codec::keys::{Cursor, Role};
+use entail_wave::{Cause, Download, Missed, Piece};
+use itertools::Itertools;
+use sources::{Sources, Wanted};
+
+use crate::{
+    Shared,
+    locate::Locator,
+    scheduler::{Ran, Read, Ticket},
+};
+
+pub struct Session {
+    shared: Arc<Shared>,
+    urgency: Urgency,
+    /// Made when the first content is wanted.
+    state: Option<(Ticket, Sources)>,
+}
+
+/// The first reason for each tag.
+type Losses = BTreeMap<u32, String>;
+
+impl Session {
+    pub fn new(shared: Arc<Shared>, urgency: Urgency) -> Self {
+        Self { shared, urgency, state: None }
+    }
+
+    fn state(&mut self) -> Result<&mut (Ticket, Sources)> {
+        if self.state.is_none() {
+            let scheduler = &self.shared.link()?.scheduler;
+            let sources = Sources::new(self.shared.store.cartridges()?, scheduler.inventory()?);
+            self.state = Some((scheduler.ticket(), sources));
+        }
+        Ok(self.state.as_mut().expect("it has just been made"))
+    }
+
+    /// Cuts the parts at the edges of xorbs, leases their keys, and groups them by xorb.
+    fn resolve(&self, wants: &mut dyn Iterator<Item = Want>, ordered: bool) -> Result<Vec<Wanted>> {
+        let store = &self.shared.store;
+        let (mut locator, mut cursor) = (Locator::new(store.clone()), Cursor::default());
+        let (mut all, mut by_xorb) = (Vec::<Wanted>::new(), HashMap::new());
+        for Want { tag, parts } in wants {
+            let mut offset = 0;
+            for part in parts {
+                let key = store.key(&mut cursor, part.leaf, Role::Object, part.object)?;
+                let mut rest =
+                    Piece { start: 0, chunks: part.chunks, object: part.object, key, tag, offset };
+                let mut at = part.offset;
+                while !rest.chunks.range.is_empty() {
+                    let untracked = || {
+                        failed(format!("the catalogue has lost track of strand {}", part.strand))
+                    };
+                    let place = locator.find(part.strand, at)?.ok_or_else(untracked)?;
+                    rest.start = place.start;
+                    let piece = rest.take_within(place.bytes);
+                    if piece.chunks.range.is_empty() {
+                        return Err(untracked());
+                    }
+                    at += piece.chunks.sealed_bytes();
+                    // A target's pieces ascend, and an ordered stream's targets are in its order.
+                    let xorb = (
+                        place.stripe.number,
+                        place.member,
+                        if ordered { None } else { Some(part.strand) },
+                    );
+                    let open = by_xorb.get(&xorb).copied().filter(|&open: &usize| {
+                        (!ordered || open + 1 == all.len()) && all[open].range().end <= piece.start
+                    });
+                    match open {
+                        Some(open) => all[open].pieces.push(piece),
+                        None => {
+                            by_xorb.insert(xorb, all.len());
+                            all.push(Wanted {
+                                stripe: place.stripe,
+                                member: place.member,
+                                pieces: vec![piece],
+                                tried: Vec::new(),
+                            });
+                        }
+                    }
+                }
+                offset = rest.offset;
+            }
+        }
+        Ok(all)
+    }
+
+    /// Records what a wave found out, and returns whether any of it is news.
+    fn learn(
+        shared: &Shared,
+        sources: &mut Sources,
+        Ran { wave, report, .. }: &Ran,
+    ) -> Result<bool> {
+        if let Some((volume, failure)) =
+            report.failures.iter().find(|(_, failure)| failure.is_fatal())
+        {
+            return Err(match failure.cause {
+                Cause::Cancelled => Error::Cancelled,
+                _ => failed(format!("cartridge {}: {failure}", wave.volumes[*volume].barcode)),
+            });
+        }
+        let barcode = |volume: usize| &wave.volumes[volume].barcode;
+        let troubled = report.failures.iter().chain(&report.suspects);
+        for (volume, failure) in troubled.clone() {
+            tracing::warn!("cartridge {}: {failure}", barcode(*volume));
+        }
+        let mut news = false;
+        for (volume, failure) in &report.failures {
+            news |= sources.give_up(barcode(*volume), &failure.message);
+        }
+        for damage in &report.damage {
+            news |= sources.note_damage(damage);
+        }
+        let mut suspects =
+            troubled.filter(|(_, failure)| failure.cause == Cause::Damaged).peekable();
+        if suspects.peek().is_some() || !report.damage.is_empty() {
+            let noted = shared.store.catalogue.transaction(|db| {
+                suspects.try_for_each(|(volume, failure)| {
+                    db.suspect(barcode(*volume), &failure.message)
+                })?;
+                let mut damage = report.damage.iter();
+                damage.try_for_each(|d| {
+                    db.note_damage(barcode(d.fragment.volume), d.fragment.block, &d.message)
+                })
+            });
+            // The caller's data matters more than the note.
+            noted.unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+        Ok(news)
+    }
+}
+
+/// Finds ways to read what is wanted. What has none is split until the part that is lost is known.
+fn plan(
+    sources: &mut Sources,
+    wanted: Vec<Wanted>,
+    ordered: bool,
+    losses: &mut Losses,
+) -> Vec<(Wanted, Read)> {
+    let (mut planned, mut queue) = (Vec::new(), VecDeque::from(wanted));
+    while let Some(mut wanted) = queue.pop_front() {
+        let options = sources.options(&wanted);
+        if !options.is_empty() {
+            planned.push((wanted, options));
+        } else if let Some(back) = sources.is_patchy(&wanted).then(|| wanted.split()).flatten() {
+            queue.push_front(back);
+            queue.push_front(wanted);
+        } else {
+            let reason = sources.explain(&wanted);
+            let pieces = &wanted.pieces[..if ordered { 1 } else { wanted.pieces.len() }];
+            for piece in pieces {
+                losses.entry(piece.tag).or_insert_with(|| reason.clone());
+            }
+            if ordered {
+                break;
+            }
+        }
+    }
+    let read = |(mut wanted, options): (Wanted, _)| {
+        let mut pieces = std::mem::take(&mut wanted.pieces);
+        pieces.retain(|piece| ordered || !losses.contains_key(&piece.tag));
+        let stripe = wanted.stripe.number;
+        (!pieces.is_empty()).then_some((wanted, Read { stripe, pieces, options }))
+    };
+    planned.into_iter().filter_map(read).collect()
+}
+
+/// The chunks of `pieces` that touch what was missed: one list for each stretch, and whether any of it
+/// was rejected.
+fn missing(pieces: &[Piece], mut missed: Vec<Missed>) -> Vec<(Vec<Piece>, bool)> {
+    missed.sort_by_key(|missed| (missed.range.start, !missed.rejected));
+    let mut stretches = Vec::new();
+    let mut from = 0;
+    for Missed { range, rejected, .. } in missed {
+        // A chunk may touch two ranges, and goes with the first.
+        let range = range.start.max(from)..range.end;
+        let first = pieces.partition_point(|piece| piece.start <= range.start).saturating_sub(1);
+        let cut = |piece: &Piece| {
+            let mut piece = piece.clone();
+            piece.take_within(range.start.saturating_sub(piece.start).into());
+            piece.take_touching(range.end.saturating_sub(piece.start).into())
+        };
+        let touching = pieces[first..].iter().take_while(|piece| piece.start < range.end).map(cut);
+        let stretch: Vec<_> = touching.filter(|piece| !piece.chunks.range.is_empty()).collect();
+        if let Some(last) = stretch.last() {
+            from = last.end();
+            stretches.push((stretch, rejected));
+        }
+    }
+    stretches
+}
+
+fn plain_bytes<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> u64 {
+    pieces.into_iter().map(|piece| piece.chunks.plain_bytes()).sum()
+}
+
+fn lost(losses: Losses) -> Vec<Lost> {
+    losses.into_iter().map(|(tag, reason)| Lost { tag, reason }).collect()
+}
+
+impl Recall for Session {
+    fn fetch(
+        &mut self,
+        wants: &mut dyn Iterator<Item = Want>,
+        ordered: bool,
+        download: Download,
+    ) -> Result<Fetched> {
+        let mut wanted = self.resolve(wants, ordered)?;
+        let shared = self.shared.clone();
+        let (mut losses, mut decoded_bytes) = (Losses::new(), 0);
+        while !wanted.is_empty() {
+            let lane = shared.link()?.scheduler.lane(self.urgency);
+            let (ticket, sources) = self.state()?;
+            let (tries, reads): (Vec<_>, Vec<_>) =
+                plan(sources, wanted, ordered, &mut losses).into_iter().unzip();
+            let (mut again, mut progress) = (Vec::new(), reads.is_empty());
+            ticket.read(lane, reads, ordered, &download, |ran| {
+                progress |= Self::learn(&shared, sources, &ran)?;
+                let mut missed =
+                    ran.report.missed.iter().cloned().into_group_map_by(|missed| missed.target);
+                for (number, chosen) in &ran.targets {
+                    let (target, tried) = (&ran.wave.targets[*number], &tries[chosen.read]);
+                    let stretches =
+                        missing(&target.pieces, missed.remove(number).unwrap_or_default());
+                    let delivered_bytes = plain_bytes(&target.pieces)
+                        - plain_bytes(stretches.iter().flat_map(|(pieces, _)| pieces));
+                    let members =
+                        sources::mask(target.terms.iter().map(|term| term.fragment.member.into()));
+                    if members != sources::mask([tried.member]) {
+                        decoded_bytes += delivered_bytes;
+                    }
+                    progress |=
+                        delivered_bytes > 0 || stretches.iter().any(|(_, rejected)| *rejected);
+                    again.extend(stretches.into_iter().map(|(pieces, rejected)| {
+                        let tried_now = tried
+                            .tried
+                            .iter()
+                            .copied()
+                            .chain(rejected.then_some(members))
+                            .collect();
+                        (
+                            chosen.read,
+                            Wanted {
+                                pieces,
+                                tried: tried_now,
+                                stripe: tried.stripe.clone(),
+                                member: tried.member,
+                            },
+                        )
+                    }));
+                }
+                Ok(())
+            })?;
+            if !progress {
+                return Err(failed("the node delivered nothing, and gave no reason"));
+            }
+            again.sort_by_key(|(read, _)| *read);
+            wanted = again.into_iter().map(|(_, wanted)| wanted).collect();
+            // It has had its wait for company, and the cartridges are mounted.
+            if let Urgency::By(_) = self.urgency {
+                self.urgency = Urgency::Prompt;
+            }
+        }
+        Ok(Fetched { lost: lost(losses), decoded_bytes })
+    }
+
+    fn estimate(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<(Estimate, Vec<Lost>)> {
+        let (wanted, mut losses) = (self.resolve(wants, false)?, Losses::new());
+        let reads: Vec<_> = plan(&mut self.state()?.1, wanted, false, &mut losses)
+            .into_iter()
+            .map(|(_, read)| read)
+            .collect();
+        Ok((self.shared.link()?.scheduler.estimate(&reads), lost(losses)))
+    }
+}

@@ -1,0 +1,219 @@
+//! Chooses the members of a stripe from which to read part of one. Pure.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+    sync::Arc,
+};
+
+use entail_codec::{
+    StripeId,
+    stripe::{Code, Coefficient, LANE_BYTES},
+};
+use entail_wave::{Barcode, Damage, Fragment, Inventory, Piece};
+use itertools::Itertools;
+
+use crate::{Cartridge, CartridgeState, catalogue::StoredStripe, scheduler::Source};
+
+/// After this many sets of members have given chunks that fail their tags, the rest will too.
+const MAX_TRIES: usize = 32;
+
+/// Pieces of one xorb.
+pub struct Wanted {
+    pub stripe: Arc<StoredStripe>,
+    pub member: usize,
+    /// Ascending. Not empty.
+    pub pieces: Vec<Piece>,
+    /// The sets of members whose sum failed authentication here.
+    pub tried: Vec<u16>,
+}
+
+pub fn mask(members: impl IntoIterator<Item = usize>) -> u16 {
+    members.into_iter().fold(0, |mask, member| mask | 1 << member)
+}
+
+impl Wanted {
+    pub fn range(&self) -> Range<u32> {
+        self.pieces[0].start..self.pieces[self.pieces.len() - 1].end()
+    }
+
+    /// Keeps the first half and returns the second, unless there is only one chunk.
+    pub fn split(&mut self) -> Option<Self> {
+        let pieces = match &mut self.pieces[..] {
+            [piece] if piece.chunks.range.len() == 1 => return None,
+            [piece] => {
+                let front = piece.take_touching(u64::from(piece.end() - piece.start) / 2);
+                let front = if piece.chunks.range.is_empty() {
+                    *piece = front;
+                    piece.take_touching(1)
+                } else {
+                    front
+                };
+                vec![std::mem::replace(piece, front)]
+            }
+            several => {
+                let half = several.len() / 2;
+                self.pieces.split_off(half)
+            }
+        };
+        Some(Self {
+            stripe: self.stripe.clone(),
+            member: self.member,
+            pieces,
+            tried: self.tried.clone(),
+        })
+    }
+}
+
+/// What one recall knows of the cartridges.
+pub struct Sources {
+    cartridges: HashMap<Barcode, Cartridge>,
+    /// Those that it cannot have, and why.
+    unusable: HashMap<Barcode, String>,
+    damage: HashMap<(StripeId, usize), HashSet<Range<u32>>>,
+    coefficients: HashMap<(Code, usize, Vec<usize>), Vec<Coefficient>>,
+}
+
+impl Sources {
+    pub fn new(cartridges: Vec<Cartridge>, inventory: Inventory) -> Self {
+        let reachable: HashSet<_> =
+            inventory.cartridges.into_iter().map(|(barcode, _)| barcode).collect();
+        let away = cartridges.iter().filter(|cartridge| !reachable.contains(&cartridge.barcode));
+        Self {
+            unusable: away
+                .map(|c| (c.barcode.clone(), "it is not in the library".to_owned()))
+                .collect(),
+            cartridges: cartridges.into_iter().map(|c| (c.barcode.clone(), c)).collect(),
+            damage: HashMap::new(),
+            coefficients: HashMap::new(),
+        }
+    }
+
+    /// Returns whether that is news.
+    pub fn give_up(&mut self, barcode: &Barcode, reason: &str) -> bool {
+        self.unusable.insert(barcode.clone(), reason.to_owned()).is_none()
+    }
+
+    /// Returns whether that is news.
+    pub fn note_damage(&mut self, Damage { fragment, range, .. }: &Damage) -> bool {
+        self.damage
+            .entry((fragment.stripe, fragment.member.into()))
+            .or_default()
+            .insert(range.clone())
+    }
+
+    fn is_damaged(&self, wanted: &Wanted, member: usize) -> bool {
+        let range = wanted.range();
+        let damage = self.damage.get(&(wanted.stripe.stripe.id, member));
+        damage.into_iter().flatten().any(|bad| bad.start < range.end && range.start < bad.end)
+    }
+
+    /// Whether some of it might have a source that the whole has not.
+    pub fn is_patchy(&self, wanted: &Wanted) -> bool {
+        let stripe = &wanted.stripe.stripe;
+        let ends_within = |member| {
+            let bytes = stripe.member_bytes(member);
+            wanted.range().start < bytes && bytes < wanted.range().end
+        };
+        (0..stripe.code.width())
+            .any(|member| self.is_damaged(wanted, member) || ends_within(member))
+    }
+
+    /// A member that ends in a lane before the range is zeros there, and needs no cartridge.
+    fn is_zeros(wanted: &Wanted, member: usize) -> bool {
+        wanted.stripe.stripe.member_bytes(member).next_multiple_of(LANE_BYTES as u32)
+            <= wanted.range().start
+    }
+
+    /// How much would rather not be used, or `None` if it cannot be.
+    fn reluctance(&self, wanted: &Wanted, member: usize) -> Option<u8> {
+        if Self::is_zeros(wanted, member) {
+            return Some(0);
+        }
+        let barcode = &wanted.stripe.locations[member].as_ref()?.barcode;
+        if self.unusable.contains_key(barcode) || self.is_damaged(wanted, member) {
+            return None;
+        }
+        Some(if self.cartridges.get(barcode)?.state == CartridgeState::Retired { 2 } else { 1 })
+    }
+
+    /// The member itself, each of its copies, or else one set to decode from.
+    pub fn options(&mut self, wanted: &Wanted) -> Vec<Vec<Source>> {
+        let code = wanted.stripe.stripe.code;
+        let untried = |members: &Vec<usize>| {
+            let read = members.iter().copied().filter(|&member| !Self::is_zeros(wanted, member));
+            wanted.tried.len() < MAX_TRIES && !wanted.tried.contains(&mask(read))
+        };
+        for limit in 1..=2 {
+            let usable: Vec<_> = (0..code.width())
+                .filter_map(|member| {
+                    Some((self.reluctance(wanted, member).filter(|&r| r <= limit)?, member))
+                })
+                .sorted()
+                .map(|(_, member)| member)
+                .collect();
+            let is_whole = |&member: &usize| member == wanted.member || code.k() == 1;
+            let mut sets: Vec<_> = usable
+                .iter()
+                .copied()
+                .filter(is_whole)
+                .map(|member| vec![member])
+                .filter(untried)
+                .collect();
+            if sets.is_empty() {
+                let others = usable.into_iter().filter(|&member| member != wanted.member);
+                sets.extend(others.combinations(code.k()).find(untried));
+            }
+            if !sets.is_empty() {
+                return sets.into_iter().map(|members| self.terms(wanted, members)).collect();
+            }
+        }
+        Vec::new()
+    }
+
+    fn terms(&mut self, wanted: &Wanted, members: Vec<usize>) -> Vec<Source> {
+        let StoredStripe { stripe, locations, .. } = &*wanted.stripe;
+        let coefficients = if members == [wanted.member] {
+            &[Coefficient::ONE][..]
+        } else {
+            let solve = || stripe.code.coefficients(wanted.member, &members);
+            self.coefficients
+                .entry((stripe.code, wanted.member, members.clone()))
+                .or_insert_with(solve)
+        };
+        let source = |(&member, &coefficient): (&usize, &Coefficient)| {
+            let location =
+                locations[member].as_ref().filter(|_| !Self::is_zeros(wanted, member))?;
+            let (block, bytes) = (location.block, stripe.member_bytes(member));
+            let fragment =
+                Fragment { volume: 0, block, bytes, stripe: stripe.id, member: member as u8 };
+            Some(Source {
+                volume: self.cartridges[&location.barcode].volume(),
+                fragment,
+                coefficient,
+            })
+        };
+        members.iter().zip(coefficients).filter_map(source).collect()
+    }
+
+    /// Why there are no options.
+    pub fn explain(&self, wanted: &Wanted) -> String {
+        let problem = |(member, location): (usize, &Option<crate::catalogue::Location>)| {
+            let barcode = &location.as_ref()?.barcode;
+            let damaged = self.is_damaged(wanted, member).then_some("it is damaged there");
+            Some(format!(
+                "{barcode} ({})",
+                self.unusable.get(barcode).map(String::as_str).or(damaged)?
+            ))
+        };
+        let problems = wanted.stripe.locations.iter().enumerate().filter_map(problem).join(", ");
+        if wanted.tried.is_empty() {
+            format!(
+                "too many cartridges are lost for code {}: {problems}",
+                wanted.stripe.stripe.code
+            )
+        } else {
+            format!("what the cartridges hold fails authentication. {problems}")
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! The thread that turns staged tiles into passes, while the next pass fills.
+//!
+//! Each commit is a group. Its producers block when the stage is full, which is all the
+//! back-pressure there is.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use entail_api::{Error, Result, Urgency, failed};
+use entail_codec::chunk::Part;
+use entail_policy::{Backlog, Lane, Placement, Share};
+use entail_wave::{OnStaged, TILE_BYTES, Tile};
+use parking_lot::{Condvar, Mutex};
+
+use crate::{commit::Pages, pass::Passes, scheduler::Ticket};
+
+const GRAIN_BYTES: u64 = TILE_BYTES as u64;
+
+pub struct Writer {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    passes: Passes,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    groups: BTreeMap<u64, Waiting>,
+    next_id: u64,
+    closed: bool,
+}
+
+struct Waiting {
+    tiles: VecDeque<Tile>,
+    roots: Vec<Part>,
+    pages: Arc<Pages>,
+    urgency: Urgency,
+    /// Keeps the cohort mounted between passes.
+    ticket: Arc<Ticket>,
+    open: bool,
+    in_pass: bool,
+    failure: Option<Error>,
+}
+
+/// One commit's tiles. Dropping it discards those that no pass has taken.
+pub struct Group {
+    shared: Arc<Shared>,
+    id: u64,
+}
+
+impl Writer {
+    pub fn start(passes: Passes) -> Result<Self> {
+        let shared = Arc::new(Shared { passes, state: Mutex::default(), changed: Condvar::new() });
+        let own = shared.clone();
+        let thread = std::thread::Builder::new().name("writer".into()).spawn(move || own.run());
+        Ok(Self { shared, thread: Some(thread.map_err(failed)?) })
+    }
+
+    pub fn group(&self, urgency: Urgency, pages: Arc<Pages>) -> Group {
+        let ticket = Arc::new(self.shared.passes.scheduler.ticket());
+        let (tiles, roots) = Default::default();
+        let waiting = Waiting {
+            tiles,
+            roots,
+            pages,
+            urgency,
+            ticket,
+            open: true,
+            in_pass: false,
+            failure: None,
+        };
+        let mut state = self.shared.state.lock();
+        state.next_id += 1;
+        let id = state.next_id;
+        state.groups.insert(id, waiting);
+        Group { shared: self.shared.clone(), id }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.shared.state.lock().closed = true;
+        self.shared.changed.notify_all();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Group {
+    fn with<T>(&self, use_it: impl FnOnce(&mut Waiting) -> T) -> T {
+        use_it(self.shared.state.lock().groups.get_mut(&self.id).expect("only its drop removes it"))
+    }
+
+    pub fn receiver(&self) -> OnStaged {
+        let (shared, id) = (Arc::downgrade(&self.shared), self.id);
+        Box::new(move |tile| {
+            let Some(shared) = shared.upgrade() else { return false };
+            let mut state = shared.state.lock();
+            let group = state.groups.get_mut(&id).filter(|group| group.failure.is_none());
+            shared.changed.notify_all();
+            group.map(|group| group.tiles.push_back(tile)).is_some()
+        })
+    }
+
+    /// Has the index of whichever pass takes these objects point to them.
+    pub fn list_roots(&self, roots: Vec<Part>) {
+        self.with(|group| group.roots = roots);
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.with(|group| group.failure.clone())
+    }
+
+    /// Says that no more tiles will come, and waits until all are verified on tape.
+    pub fn finish(&self) -> Result<()> {
+        self.with(|group| group.open = false);
+        self.shared.changed.notify_all();
+        let mut state = self.shared.state.lock();
+        self.shared.changed.wait_while(&mut state, |state| {
+            state.groups[&self.id].in_pass || !state.groups[&self.id].tiles.is_empty()
+        });
+        state.groups[&self.id].failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let shared = &self.shared;
+        self.with(|group| shared.fail(group, Error::Cancelled));
+        let mut state = shared.state.lock();
+        shared.changed.wait_while(&mut state, |state| state.groups[&self.id].in_pass);
+        let group = state.groups.remove(&self.id);
+        drop(state);
+        drop(group);
+    }
+}
+
+impl Shared {
+    fn fail(&self, group: &mut Waiting, error: Error) {
+        group.failure.get_or_insert(error);
+        self.passes.node.release(&Vec::from(std::mem::take(&mut group.tiles)));
+    }
+
+    fn run(&self) {
+        let (passes, scheduler) = (&self.passes, &self.passes.scheduler);
+        let mut used_bytes = passes.cohort_used_bytes();
+        let mut state = self.state.lock();
+        while !state.closed {
+            let now_s = scheduler.now_s();
+            let groups: Vec<_> = (state.groups.iter())
+                .filter(|(_, group)| !group.tiles.is_empty())
+                .map(|(&id, group)| group.describe(id, now_s, scheduler.lane(group.urgency)))
+                .collect();
+            let placement = entail_policy::place(&Backlog {
+                now_s,
+                groups: &groups,
+                k: passes.settings.code.k(),
+                stage_bytes: passes.settings.stage_bytes / GRAIN_BYTES * GRAIN_BYTES,
+                slot_used_bytes: &used_bytes,
+                max_run_bytes: scheduler.max_run_bytes(passes.settings.code.width()),
+                grain_bytes: GRAIN_BYTES,
+            });
+            let shares = match placement {
+                Placement::Pass { runs } => runs,
+                Placement::Wait { until_s } => {
+                    let seconds =
+                        until_s.map_or(3600.0, |until_s| (until_s - now_s).clamp(0.001, 3600.0));
+                    self.changed.wait_for(&mut state, Duration::from_secs_f64(seconds));
+                    continue;
+                }
+            };
+            let runs = state.take(&groups, &shares);
+            let taken = || state.groups.values().filter(|group| group.in_pass);
+            let roots: Vec<_> = taken().flat_map(|group| group.roots.clone()).collect();
+            let drafts: Vec<_> = taken().map(|group| group.pages.clone()).collect();
+            let urgent = taken().any(|group| group.urgency == Urgency::Urgent);
+            let ticket = taken().next().expect("a pass takes from some group").ticket.clone();
+            let result = parking_lot::MutexGuard::unlocked(&mut state, || {
+                let lane = if urgent { Lane::Urgent } else { Lane::Prompt };
+                let save_drafts = || drafts.iter().try_for_each(|pages| pages.save());
+                let result = passes.write(&ticket, lane, &runs, &roots, save_drafts);
+                runs.iter().for_each(|tiles| passes.node.release(tiles));
+                used_bytes = passes.cohort_used_bytes();
+                drop(ticket);
+                result
+            });
+            for group in state.groups.values_mut().filter(|group| group.in_pass) {
+                group.in_pass = false;
+                result.clone().unwrap_or_else(|error| self.fail(group, error));
+            }
+            self.changed.notify_all();
+        }
+    }
+}
+
+impl Waiting {
+    fn describe(&self, id: u64, now_s: f64, lane: Lane) -> entail_policy::Group {
+        let due_s = (!self.open).then_some(match lane {
+            Lane::Deadline(by_s) => by_s - PASS_MARGIN_S,
+            _ => now_s,
+        });
+        // While it waits, what counts is the room that it takes in the stage.
+        let bytes = match due_s {
+            Some(due_s) if due_s <= now_s => {
+                self.tiles.iter().map(|tile| u64::from(tile.bytes)).sum()
+            }
+            _ => self.tiles.len() as u64 * GRAIN_BYTES,
+        };
+        entail_policy::Group { id, bytes, open: self.open, due_s }
+    }
+}
+
+/// A write that may wait starts this long before its deadline, to be mounted, written and read back.
+const PASS_MARGIN_S: f64 = 3600.0;
+
+impl State {
+    /// Takes each group's oldest tiles, puts each strand's together, and cuts them into the shares.
+    fn take(
+        &mut self,
+        described: &[entail_policy::Group],
+        shares: &[Vec<Share>],
+    ) -> Vec<Vec<Tile>> {
+        let mut taken = BTreeMap::new();
+        for group in described {
+            let of_group = shares.iter().flatten().filter(|share| share.group == group.id);
+            let bytes: u64 = of_group.map(|share| share.bytes).sum();
+            let waiting = self.groups.get_mut(&group.id).expect("it was described under this lock");
+            let count =
+                (waiting.tiles.len() as u128 * u128::from(bytes)).div_ceil(group.bytes.into());
+            let mut tiles: Vec<_> = waiting.tiles.drain(..count as usize).collect();
+            tiles.sort_by_key(|tile| tile.strand);
+            waiting.in_pass = count > 0;
+            taken.insert(group.id, (VecDeque::from(tiles), bytes));
+        }
+        let mut cut = |share: &Share| {
+            let (tiles, left_bytes) = taken.get_mut(&share.group).expect("a share is of a group");
+            let real_bytes: u64 = tiles.iter().map(|tile| u64::from(tile.bytes)).sum();
+            let wanted = real_bytes as f64 * share.bytes as f64 / *left_bytes as f64;
+            *left_bytes -= share.bytes;
+            let mut so_far = 0.0;
+            let within = |tile: &&Tile| {
+                so_far += f64::from(tile.bytes);
+                so_far - f64::from(tile.bytes) / 2.0 <= wanted
+            };
+            let count = if *left_bytes == 0 {
+                tiles.len()
+            } else {
+                tiles.iter().take_while(within).count()
+            };
+            tiles.drain(..count).collect::<Vec<_>>()
+        };
+        shares.iter().map(|run| run.iter().flat_map(&mut cut).collect()).collect()
+    }
+}
