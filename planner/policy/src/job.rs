@@ -6,6 +6,9 @@ use crate::{CartridgeId, Chosen, Extent, Lane, RequestId, load::Load, plant::Pri
 
 pub(crate) type JobId = u64;
 
+/// Leaving reads behind may cost a mount, and prices are too rough to justify that for less.
+const LEAST_SAVING_S: f64 = 120.0;
+
 /// A read that has not been issued.
 #[derive(Debug)]
 pub(crate) struct Pending {
@@ -109,7 +112,7 @@ impl Job {
     }
 
     /// The loads of separate mounts for a shared job's deadlines, earliest first. Deadlines that
-    /// are too close for a mount to fit between them go together.
+    /// are too close for a mount to fit between them go together. Empty if it had better stay whole.
     pub fn by_deadline(&self, prices: &Prices) -> Vec<Self> {
         let has_deadline = |read: &&Pending| read.claim.deadline_s.is_finite();
         let mut reads: Vec<&Pending> = match self.kind {
@@ -123,7 +126,13 @@ impl Job {
             part
         };
         let parts = reads.chunk_by(|a, b| b.claim.deadline_s - a.claim.deadline_s < prices.visit_s);
-        parts.map(part).collect()
+        let parts: Vec<Self> = parts.map(part).collect();
+        let saved_s = |first: &Self| self.elapsed_s(1, prices) - first.elapsed_s(1, prices);
+        if parts.first().is_some_and(|first| saved_s(first) > LEAST_SAVING_S) {
+            parts
+        } else {
+            vec![]
+        }
     }
 
     pub fn cartridges(&self) -> impl Iterator<Item = CartridgeId> {

@@ -97,12 +97,15 @@ impl<'a> Calendar<'a> {
         for (&(id, job), parts) in jobs.iter().zip(&parts) {
             mounts.extend(parts.iter().chain(parts.is_empty().then_some(job)).map(|job| (id, job)));
         }
-        let split = self.lay(mounts);
-        if split.shortfall_s < whole.shortfall_s {
-            Timetable { is_split: true, ..split }
-        } else {
-            whole
+        let mut split = self.lay(mounts);
+        if split.shortfall_s >= whole.shortfall_s {
+            return whole;
         }
+        // Waiting for the later starts of smaller jobs would keep the whole ones from ever fitting.
+        for (start_s, whole_s) in split.starts_s.values_mut().zip(whole.starts_s.into_values()) {
+            *start_s = start_s.min(whole_s);
+        }
+        Timetable { is_split: true, ..split }
     }
 
     fn lay(&self, mut jobs: Vec<(JobId, &Job)>) -> Timetable {

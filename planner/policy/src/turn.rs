@@ -66,7 +66,7 @@ impl Turn<'_> {
             return Verdict::Wait { until_s: times_s.filter(|&s| s > self.now_s).reduce(f64::min) };
         };
         let start = |job| Verdict::Start { job, is_split: plan.is_split };
-        if rank <= Rank::Due {
+        if rank <= Rank::Arrears {
             return start(id);
         }
         // Nothing is broken off, so look at what this job would do to the deadlines of others.
