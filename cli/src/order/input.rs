@@ -2,13 +2,9 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use entail_order::Media;
-
-use super::number::Notation;
-
-const COLUMNS: [&str; 3] = ["id", "start_block", "end_block"];
-const DELIMITERS: [u8; 4] = *b",;\t|";
+use entail_plant::sheet::{self, Notation, Row, Table, rows, with_line_feeds};
 
 /// Extents with their ids, in the order of the file.
 #[derive(Debug, Default, PartialEq)]
@@ -17,84 +13,17 @@ pub struct Batch {
     pub extents: Vec<Range<u64>>,
 }
 
-struct Row {
-    line: u64,
-    cells: csv::StringRecord,
-}
-
-impl Row {
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default().trim()
-    }
-
-    fn filled(&self) -> impl Iterator<Item = &str> {
-        self.cells.iter().map(str::trim).filter(|cell| !cell.is_empty())
-    }
-
-    /// The cells that name `column`, whatever their case and punctuation.
-    fn naming(&self, column: &str) -> impl Iterator<Item = usize> {
-        fn letters(name: &str) -> impl Iterator<Item = char> {
-            name.chars().filter(|c| c.is_alphanumeric()).map(|c| c.to_ascii_lowercase())
-        }
-        (0..self.cells.len()).filter(move |&at| letters(self.cell(at)).eq(letters(column)))
-    }
-
-    fn is_header(&self) -> bool {
-        COLUMNS.iter().all(|column| self.naming(column).next().is_some())
-    }
-}
-
-/// The csv crate counts lines by line feeds alone.
-fn with_line_feeds(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// The rows that hold something.
-fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Row>> {
-    let mut reader = csv::ReaderBuilder::new();
-    reader.has_headers(false).flexible(true).delimiter(delimiter);
-    let numbered = |record: csv::Result<csv::StringRecord>| {
-        let cells = record?;
-        // A record's position lies before the empty lines that precede it.
-        let line = cells.position().map_or(1, |at| {
-            let rest = text.bytes().skip(at.byte() as usize);
-            at.line() + rest.take_while(|&byte| byte == b'\n').count() as u64
-        });
-        Ok(Row { line, cells })
-    };
-    let all = reader.from_reader(text.as_bytes()).into_records().map(numbered);
-    all.filter(|row| !row.as_ref().is_ok_and(|row| row.filled().next().is_none()))
-}
-
 pub fn extents(text: &str) -> Result<Batch> {
-    let text = with_line_feeds(text);
-    let below_header = |delimiter| {
-        let mut rows = rows(&text, delimiter);
-        let header = rows.by_ref().flatten().find(Row::is_header)?;
-        Some((header, rows))
-    };
-    let (header, rows) = DELIMITERS.into_iter().find_map(below_header).context(
-        "no row names all of the columns id, start_block and end_block; put that header above the extents",
-    )?;
-    let mut columns = [0; COLUMNS.len()];
-    for (at, name) in columns.iter_mut().zip(COLUMNS) {
-        let [only] = header.naming(name).collect::<Vec<_>>()[..] else {
-            bail!("line {}: two columns are named {name}; rename one", header.line);
-        };
-        *at = only;
-    }
-    let mut rows = rows.collect::<Result<Vec<Row>>>()?;
-    // Files joined end to end repeat their header.
-    rows.retain(|row| row.cells != header.cells);
-    let [_, start, end] = columns;
-    let notation = Notation::of(rows.iter().flat_map(|row| [row.cell(start), row.cell(end)]));
-    let mut batch = Batch::default();
-    for row in &rows {
-        let (id, extent) = extent(row, &header, columns, &notation)
-            .map_err(|error| anyhow!("line {}: {error}", row.line))?;
-        batch.ids.push(id.to_owned());
-        batch.extents.push(extent);
-    }
+    let (table, [id, start, end]) = Table::find(text, ["id", "start_block", "end_block"])?;
+    let notation = table.notation(&[start, end]);
+    let rows = table.parse(|row| {
+        let id = row.cell(id);
+        ensure!(!id.is_empty(), "id is empty");
+        ensure!(!id.contains('\n'), "id spans several lines; check its quotes");
+        Ok((id.to_owned(), sheet::blocks(row, [start, end], &notation)?))
+    })?;
+    let (ids, extents) = rows.into_iter().unzip();
+    let mut batch = Batch { ids, extents };
     if ends_with_totals(&batch) {
         batch.ids.pop();
         batch.extents.pop();
@@ -110,28 +39,7 @@ fn ends_with_totals(batch: &Batch) -> bool {
     let add = |sum: Range<u64>, extent: &Range<u64>| {
         sum.start.wrapping_add(extent.start)..sum.end.wrapping_add(extent.end)
     };
-    ["total", "sum"].iter().any(|word| id.to_lowercase().contains(word))
-        && above.len() > 1
-        && above.iter().fold(0..0, add) == *last
-}
-
-fn extent<'a>(
-    row: &'a Row,
-    header: &Row,
-    [id, start, end]: [usize; 3],
-    notation: &Notation,
-) -> Result<(&'a str, Range<u64>)> {
-    ensure!(
-        (header.cells.len()..row.cells.len()).all(|extra| row.cell(extra).is_empty()),
-        "the row has more cells than the header; put quotes around a value that holds the separator"
-    );
-    let id = row.cell(id);
-    ensure!(!id.is_empty(), "id is empty");
-    ensure!(!id.contains('\n'), "id spans several lines; check its quotes");
-    let start = notation.block(row.cell(start)).map_err(|error| anyhow!("start_block {error}"))?;
-    let end = notation.block(row.cell(end)).map_err(|error| anyhow!("end_block {error}"))?;
-    ensure!(start <= end, "end_block {end} is before start_block {start}");
-    Ok((id, start..end))
+    sheet::says_total(id) && above.len() > 1 && above.iter().fold(0..0, add) == *last
 }
 
 /// One block a line, below any title or header.

@@ -1,18 +1,17 @@
 //! `entail order`: the order in which to read a list of extents from any LTO cartridge.
 
 mod input;
-mod number;
 mod svg;
 
 use std::{
     fs,
-    io::{self, BufWriter, Read, Write},
-    path::{Path, PathBuf},
+    io::{self, BufWriter, Write},
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 use entail_order::{Approach, CostModel, Geometry, Media, Tour, ascending, plan, price, sltf};
+use entail_plant::sheet::{block_bytes, is_stdin, load};
 use serde::Serialize;
 
 use self::input::Batch;
@@ -66,11 +65,6 @@ struct Row<'a> {
     start_block: u64,
     end_block: u64,
     read_through: bool,
-}
-
-fn block_bytes(text: &str) -> Result<u64, String> {
-    let bytes = text.parse::<ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes > 0);
-    bytes.ok_or_else(|| "give a size above zero, such as 256KiB or 262144".to_owned())
 }
 
 pub fn run(args: Args, json: bool) -> Result<()> {
@@ -143,22 +137,6 @@ fn doubt(geometry: &Geometry, wrap_ends: &[u64], batch: &Batch) -> Option<String
         "wrap {wrap} holds twice the usual number of blocks; check --wrap-ends for a missing line before {}",
         wrap_ends[wrap]
     ))
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-fn load<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let (name, bytes) = if is_stdin(path) {
-        let mut bytes = Vec::new();
-        ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-    } else {
-        (path.display().to_string(), fs::read(path))
-    };
-    let text = String::from_utf8(bytes.with_context(|| format!("cannot read {name}"))?)
-        .with_context(|| format!("{name} is not UTF-8 text; save it as \"CSV UTF-8\""))?;
-    parse(&text).context(name)
 }
 
 impl<'a> Report<'a> {

@@ -77,6 +77,18 @@ impl Tape {
         Self { media, figures: figures(media), wrap_ends: ends.collect(), scale, seed }
     }
 
+    /// The same tape in a drive with other times. `wind_s` is from end to end at full capacity.
+    pub fn with_times(mut self, load_s: f64, unload_s: f64, wind_s: f64) -> Self {
+        let wind_m_per_s = self.figures.length_m / wind_s;
+        self.figures = Figures { load_s, unload_s, wind_m_per_s, ..self.figures };
+        self
+    }
+
+    /// Loading and unloading, without any winding.
+    pub fn load_and_unload_s(&self) -> f64 {
+        self.figures.load_s + self.figures.unload_s
+    }
+
     pub fn media(&self) -> Media {
         self.media
     }

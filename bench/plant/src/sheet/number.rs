@@ -1,6 +1,6 @@
-//! Block numbers as spreadsheets format them.
+//! Numbers as spreadsheets format them.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 const MARKS: [char; 2] = [',', '.'];
 /// These only ever separate thousands.
@@ -10,12 +10,45 @@ const SPACERS: [char; 7] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’', 
 pub struct Notation {
     /// A mark that some number uses twice, and that therefore separates thousands.
     thousands: Option<char>,
+    /// A mark that some number uses where it cannot separate thousands.
+    decimals: Option<char>,
 }
 
 impl Notation {
-    pub fn of<'a>(mut numbers: impl Iterator<Item = &'a str>) -> Self {
+    pub fn of<'a>(mut numbers: impl Iterator<Item = &'a str> + Clone) -> Self {
         let repeated = |text: &str| MARKS.into_iter().find(|&mark| text.matches(mark).count() > 1);
-        Self { thousands: numbers.find_map(repeated) }
+        let decimal = |text: &str| {
+            let (whole, fraction) = text.rsplit_once(MARKS)?;
+            let groups = fraction.len() == 3 && whole.len() <= 3 && whole != "0";
+            text[whole.len()..].chars().next().filter(|_| !groups && repeated(text).is_none())
+        };
+        Self { thousands: numbers.clone().find_map(repeated), decimals: numbers.find_map(decimal) }
+    }
+
+    /// A number from zero up, which may have a fraction.
+    pub fn decimal(&self, text: &str) -> Result<f64> {
+        ensure!(!text.is_empty(), "is empty");
+        let not_number = || anyhow!("{text:?} is not a number from 0 up");
+        if let Some((mantissa, exponent)) = text.split_once(['e', 'E'])
+            && let Ok(exponent) = exponent.parse::<isize>()
+        {
+            let decimals = mantissa.split_once(MARKS).map_or(0, |(_, decimals)| decimals.len());
+            ensure!(exponent <= decimals as isize, rounded(text));
+            let number = text.replace(',', ".").parse().ok();
+            return number.filter(|&number| number >= 0.0).ok_or_else(not_number);
+        }
+        let (mut whole, mut fraction) = (text, "0");
+        if let Some((before, after)) = text.rsplit_once(MARKS) {
+            let is = |mark: Option<char>| mark.is_some_and(|m| text[before.len()..].starts_with(m));
+            if !is(self.thousands) && (after.len() != 3 || is(self.decimals)) {
+                (whole, fraction) = (before, after);
+            } else if self.thousands.is_none() && self.decimals.is_none() {
+                bail!("{text:?} could hold thousands or decimals; write it another way");
+            }
+        }
+        ensure!(fraction.bytes().all(|digit| digit.is_ascii_digit()), not_number());
+        let whole = self.block(&whole.replace(MARKS, " ")).map_err(|_| not_number())?;
+        format!("{whole}.{fraction}").parse().map_err(|_| not_number())
     }
 
     pub fn block(&self, text: &str) -> Result<u64> {
@@ -28,9 +61,8 @@ impl Notation {
             && let Ok(exponent) = exponent.parse::<usize>()
         {
             let (units, decimals) = mantissa.split_once(MARKS).unwrap_or((mantissa, ""));
-            let (digits, fraction) = decimals.split_at_checked(exponent).with_context(|| {
-                format!("{text:?} may have been rounded; format the column to show every digit")
-            })?;
+            let (digits, fraction) =
+                decimals.split_at_checked(exponent).with_context(|| rounded(text))?;
             let block = format!("{units}{digits}").parse().ok();
             return block.filter(|_| is_zero(fraction)).with_context(not_whole);
         }
@@ -58,6 +90,10 @@ impl Notation {
         };
         groups.concat().parse().ok().filter(|_| well_grouped).with_context(not_whole)
     }
+}
+
+fn rounded(text: &str) -> String {
+    format!("{text:?} may have been rounded; format the column to show every digit")
 }
 
 fn is_zero(digits: &str) -> bool {
@@ -93,6 +129,19 @@ mod tests {
         for text in ["", "-1", "1.5", "1,000", "1.234", "1.23E+07", "12 34", "1,2,3", "x", "."] {
             assert!(alone(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_fraction_is_told_from_thousands_by_the_other_numbers() {
+        let among = |other, text| Notation::of([other, text].into_iter()).decimal(text).ok();
+        assert_eq!(among("7", "1,5"), Some(1.5));
+        assert_eq!(among("7", "1.234,5"), Some(1234.5));
+        assert_eq!(among("0.5", "1.234"), Some(1.234));
+        assert_eq!(among("0.5", "1,234"), Some(1234.0));
+        assert_eq!(among("7", "1.255E+02"), Some(125.5));
+        assert_eq!(among("7", "1.77E+09"), None);
+        assert_eq!(among("7", "1.234"), None);
+        assert_eq!(among("7", "-1.5"), None);
     }
 
     #[test]
