@@ -62,7 +62,9 @@ pub fn crc32c(bytes: &[u8]) -> u32 {
 }
 
 /// An instant since the Unix epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Time {
     pub seconds: i64,
     pub nanoseconds: u32,

@@ -14,7 +14,6 @@ mod library;
 mod ordering;
 mod planning;
 mod profile;
-pub mod sheet;
 mod stage;
 mod summary;
 mod trace;
@@ -54,7 +53,7 @@ pub struct Args {
     #[arg(long, value_name = "TRACE.csv", conflicts_with = "workload")]
     trace: Option<PathBuf>,
     /// The mean size on tape of the trace's blocks [default: 256KiB]
-    #[arg(long, value_name = "SIZE", requires = "trace", value_parser = sheet::block_bytes)]
+    #[arg(long, value_name = "SIZE", requires = "trace", value_parser = entail_sheet::block_bytes)]
     block_size: Option<u64>,
     /// Decides the archive, the requests and the flaws of each tape
     #[arg(long, default_value_t = 1)]
@@ -77,7 +76,7 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         let planning = planning::measure(&site);
         return print(&planning, &planning, json);
     }
-    let load = |path: &PathBuf| sheet::load(path, |text| trace::parse(text, &site));
+    let load = |path: &PathBuf| entail_sheet::load(path, |text| trace::parse(text, &site));
     let trace = args.trace.as_ref().map(load).transpose()?;
     let mut workloads = Vec::new();
     for workload in args.workload {

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use entail_policy::{CartridgeId, Extent, Lane};
+use entail_sheet::{self as sheet, Notation, Row, Table};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 
 use crate::{
     profile::Site,
-    sheet::{self, Notation, Row, Table},
     workload::{Ask, DAY_S, DEADLINE_S, Request},
 };
 

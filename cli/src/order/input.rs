@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, anyhow, ensure};
 use entail_order::Media;
-use entail_plant::sheet::{self, Notation, Row, Table, rows, with_line_feeds};
+use entail_sheet::{self as sheet, Notation, Row, Table, rows, with_line_feeds};
 
 /// Extents with their ids, in the order of the file.
 #[derive(Debug, Default, PartialEq)]

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use entail_order::{Approach, CostModel, Geometry, Media, Tour, ascending, plan, price, sltf};
-use entail_plant::sheet::{block_bytes, is_stdin, load};
+use entail_sheet::{block_bytes, is_stdin, load};
 use serde::Serialize;
 
 use self::input::Batch;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use entail_dataplane::{Engine, Tape, TapeError};
 use entail_device::{Drive, ElementKind, Fault, Medium, is_cleaning_barcode};
 use entail_order::{Fit, Geometry, Media};
-use entail_wave::{Barcode, Cause, Failure, Usage, Volume};
+use entail_wave::{Barcode, Cancel, Cause, Failure, Usage, Volume};
 
 use crate::{
     health::{self, Retry, Signs},
@@ -15,8 +15,6 @@ use crate::{
     robot,
     roster::Service,
 };
-
-const OPERATOR_POLL: Duration = Duration::from_millis(200);
 
 pub struct Bay {
     pub drive: Drive,
@@ -152,7 +150,7 @@ impl Bay {
         tracing::warn!("put cartridge {barcode} in drive {}", self.serial());
         while !self.drive.has_cartridge()? {
             self.site.settings.cancel.check()?;
-            std::thread::sleep(OPERATOR_POLL);
+            std::thread::sleep(Cancel::POLL);
         }
         Ok(self.drive.now())
     }

@@ -33,6 +33,7 @@ pub use pairing::{Survey, SurveyedLibrary, survey};
 use plant::Plant;
 pub use roster::Service;
 
+#[derive(Clone)]
 pub struct Settings {
     pub archive: ArchiveId,
     pub block_size: BlockSize,
@@ -72,7 +73,7 @@ impl Pool {
     }
 
     /// The patterns that are plain barcodes: all that is known of a shelf with no robot.
-    fn listed(&self) -> Vec<Barcode> {
+    pub fn listed(&self) -> Vec<Barcode> {
         let plain = |pattern: &&String| !pattern.contains(['*', '?', '[', '{']);
         self.patterns.iter().filter(plain).map(|code| Barcode(code.trim().to_uppercase())).collect()
     }

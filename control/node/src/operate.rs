@@ -19,6 +19,7 @@ use crate::{
     dispatch::Want,
     label::Start,
     node_failure,
+    pairing::element_of,
     robot::{self, Robot},
     roster::Service,
     waves::persevere,
@@ -32,6 +33,8 @@ pub struct DriveStatus {
     pub identity: Option<Identity>,
     pub cartridge: Option<Barcode>,
     pub features: Option<Features>,
+    /// Whether the changer reports its serial number.
+    pub named_by_changer: Option<bool>,
     pub counters: Counters,
     pub cross_checked: Option<jiff::Timestamp>,
 }
@@ -113,6 +116,8 @@ impl LocalNode {
             identity: Some(bay.drive.identity().clone()),
             cartridge: bay.holds(),
             features: Some(bay.drive.features().clone()),
+            named_by_changer: (bay.site.robot.as_ref())
+                .map(|robot| element_of(&robot.lock().elements, &bay.serial()).is_some()),
             counters: bay.drive.counters().unwrap_or_default(),
             cross_checked: bay.site.roster.drive(&bay.serial()).cross_checked,
         };
@@ -122,6 +127,7 @@ impl LocalNode {
             identity: None,
             cartridge: None,
             features: None,
+            named_by_changer: None,
             counters: Counters::default(),
             cross_checked: None,
         });

@@ -22,7 +22,7 @@ pub struct Equipment {
     pub roster: Roster,
 }
 
-fn element_of(elements: &[Element], serial: &str) -> Option<u16> {
+pub fn element_of(elements: &[Element], serial: &str) -> Option<u16> {
     let reports = |element: &&Element| element.drive_serial.as_deref() == Some(serial);
     elements.iter().find(reports).map(|element| element.address)
 }

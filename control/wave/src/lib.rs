@@ -140,6 +140,9 @@ impl Failure {
 pub struct Cancel(pub Arc<AtomicBool>);
 
 impl Cancel {
+    /// How often a thread that is waiting looks at it.
+    pub const POLL: std::time::Duration = std::time::Duration::from_millis(100);
+
     pub fn set(&self) {
         self.0.store(true, Ordering::Relaxed);
     }

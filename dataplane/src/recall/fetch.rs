@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use entail_device::Fault;
-use entail_order::Approach;
+use entail_order::{Approach, Geometry};
 
 use super::plan::Fetch;
 use crate::{
@@ -36,7 +36,7 @@ impl Unread {
         mut fetched: impl FnMut(usize, Buffer) -> bool,
     ) -> Result<(), TapeError> {
         let mut done = vec![false; self.fetches.len()];
-        let (extents, members) = self.extents(all);
+        let (extents, members) = self.extents(tape.geometry, all);
         let mut last_failure = Ok(());
         let mut tour = || {
             let mut head = tape.drive.position()?;
@@ -78,10 +78,12 @@ impl Unread {
         result.and(last_failure)
     }
 
-    /// Runs of blocks with no gap, and which of `self.fetches` make each.
-    fn extents(&self, all: &[Fetch]) -> (Vec<Range<u64>>, Vec<Range<usize>>) {
+    /// Runs of blocks with no gap and within one lap, and which of `self.fetches` make each.
+    fn extents(&self, geometry: &Geometry, all: &[Fetch]) -> (Vec<Range<u64>>, Vec<Range<usize>>) {
         let positions = |&(number, _): &(usize, _)| all[number].positions();
-        let runs = self.fetches.chunk_by(|a, b| positions(a).end == positions(b).start);
+        let lap = |fetch: &(usize, _)| geometry.lap(positions(fetch).start);
+        let runs = (self.fetches)
+            .chunk_by(|a, b| positions(a).end == positions(b).start && lap(a) == lap(b));
         runs.scan(0, |next, run| {
             let members = *next..*next + run.len();
             *next = members.end;

@@ -7,7 +7,7 @@ use entail_codec::{
     chunk::{Compression, Part},
     entry::{Entry, EntryPath},
 };
-use entail_wave::{Cause, Download, Failure, Upload};
+use entail_wave::{Cancel, Cause, Download, Failure, Upload};
 use jiff::Timestamp;
 pub use select::{CollectionName, Selector, VersionRef, parse_path};
 use serde::{Deserialize, Serialize};
@@ -74,8 +74,10 @@ pub enum Urgency {
     By(Timestamp),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CommitOptions {
+    /// Ends the wait for the last pass.
+    pub cancel: Cancel,
     /// From this version on. `None` keeps the collection's.
     pub compression: Option<Compression>,
     pub urgency: Urgency,
@@ -170,5 +172,9 @@ pub trait Recall: Send {
         download: Download,
     ) -> Result<Fetched>;
 
-    fn estimate(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<(Estimate, Vec<Lost>)>;
+    /// Says which could not be fetched with the cartridges at hand. It moves nothing.
+    fn foresee(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<Vec<Lost>>;
+
+    /// What it would take to fetch all that has been foreseen.
+    fn estimate(&self) -> Estimate;
 }

@@ -17,9 +17,7 @@ use std::{
     time::SystemTime,
 };
 
-use entail_api::{
-    CollectionName, Commit, CommitOptions, Error, Replaced, Result, Urgency, Version, failed,
-};
+use entail_api::{CollectionName, Commit, CommitOptions, Error, Replaced, Result, Version, failed};
 use entail_codec::{
     CollectionId, RunId, VersionId,
     chunk::{CHUNK_BYTES, Compression, MAX_OBJECT_BYTES, Part},
@@ -93,7 +91,7 @@ impl Pages {
 
 pub struct Draft {
     shared: Arc<Shared>,
-    urgency: Urgency,
+    options: CommitOptions,
     head: Option<Root>,
     compression: Compression,
     pages: Arc<Pages>,
@@ -136,7 +134,7 @@ impl Draft {
         next.compression = options.compression.unwrap_or(next.compression);
         Ok(Self {
             pages: Arc::new(Pages::new(&shared.store, collection)),
-            urgency: options.urgency,
+            options,
             compression: next.compression,
             next: Mutex::new((next, 0)),
             idle_leases: Mutex::default(),
@@ -148,7 +146,7 @@ impl Draft {
 
     fn group(&self) -> Result<&Group> {
         let writer = &self.shared.link()?.writer;
-        Ok(self.group.get_or_init(|| writer.group(self.urgency, self.pages.clone())))
+        Ok(self.group.get_or_init(|| writer.group(self.options.urgency, self.pages.clone())))
     }
 
     fn open(&self, compression: Compression) -> Result<Upload> {
@@ -229,7 +227,7 @@ impl Draft {
         outbox.end_object()?;
         self.group()?.list_roots(outbox.drain()?);
         outbox.close()?;
-        self.group()?.finish()?;
+        self.group()?.finish(&self.options.cancel)?;
         catalogue.transaction(|db| {
             db.confirm(&root)?;
             db.drafts(&root.name)?

@@ -24,7 +24,6 @@ use entail_api::{
     Urgency, Version, VersionRef,
 };
 use entail_codec::{
-    block::BlockSize,
     entry::{Entry, EntryPath},
     stripe::Code,
 };
@@ -35,7 +34,6 @@ pub use store::{Job, Store};
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub code: Code,
-    pub block_size: BlockSize,
     pub xorb_bytes: u32,
     pub stage_bytes: u64,
 }
@@ -86,7 +84,7 @@ impl Shared {
     fn link(&self) -> Result<&Link> {
         let link = self.link.get_or_init(|| {
             let node = (self.connect)()?;
-            let scheduler = scheduler::Scheduler::new(node.clone(), self.settings.block_size)?;
+            let scheduler = scheduler::Scheduler::new(node.clone(), self.store.block_size())?;
             let (store, settings) = (self.store.clone(), self.settings);
             let passes =
                 pass::Passes { store, settings, node: node.clone(), scheduler: scheduler.clone() };

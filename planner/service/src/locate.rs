@@ -6,7 +6,7 @@ use std::{
 };
 
 use entail_api::{Result, failed};
-use entail_codec::{StrandId, chunk::Part};
+use entail_codec::{StrandId, chunk::Part, entry::Entry};
 use entail_wave::Barcode;
 use serde::Serialize;
 
@@ -98,9 +98,12 @@ pub struct Whereabouts {
 }
 
 impl Store {
-    pub fn whereabouts(self: &Arc<Self>, parts: &[Part]) -> Result<Whereabouts> {
-        let mut found = Whereabouts::default();
-        let whole = Locator::new(self.clone()).visit(parts, |place, bytes| {
+    pub fn whereabouts(
+        self: &Arc<Self>,
+        entries: impl Iterator<Item = Result<Entry>>,
+    ) -> Result<Whereabouts> {
+        let (mut found, mut locator) = (Whereabouts::default(), Locator::new(self.clone()));
+        let mut note = |place: &Place, bytes| {
             for (member, location) in place.stripe.locations.iter().enumerate() {
                 let Some(location) = location else { continue };
                 if member == place.member {
@@ -109,12 +112,16 @@ impl Store {
                     found.rebuild.insert(location.barcode.clone());
                 }
             }
-        })?;
-        found.rebuild.retain(|barcode| !found.data.contains_key(barcode));
-        if whole {
-            Ok(found)
-        } else {
-            Err(failed("the catalogue has lost track of some of its stripes"))
+        };
+        for entry in entries {
+            if !entry?
+                .content()
+                .map_or(Ok(true), |content| locator.visit(&content.parts, &mut note))?
+            {
+                return Err(failed("the catalogue has lost track of some stripes"));
+            }
         }
+        found.rebuild.retain(|barcode| !found.data.contains_key(barcode));
+        Ok(found)
     }
 }

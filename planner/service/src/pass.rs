@@ -77,7 +77,7 @@ impl Passes {
             };
             let mounts = cohort.iter().map(mount).collect();
             let wave = WriteWave {
-                block_size: self.settings.block_size,
+                block_size: self.store.block_size(),
                 stripes: progress.stripes.clone(),
                 mounts,
             };

@@ -1,19 +1,15 @@
 //! Carries out what the wave-building policy decides: gathers reads into waves, gives writes their
 //! turn, and has cartridges put away.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use entail_api::{Estimate, Result, Urgency};
 use entail_codec::{block::BlockSize, stripe::Coefficient};
 use entail_order::Media;
 use entail_policy::{Action, CartridgeId, Chosen, Extent, Lane, Plant, RequestId, WaveId};
 use entail_wave::{
-    Barcode, Download, Fragment, Inventory, Node, Piece, ReadReport, ReadWave, Target, Term, Usage,
-    Volume, WriteReport, WriteWave,
+    Barcode, Cancel, Download, Fragment, Inventory, Node, Piece, ReadReport, ReadWave, Target,
+    Term, Usage, Volume, WriteReport, WriteWave,
 };
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -133,10 +129,13 @@ impl Scheduler {
         self.state.lock().policy.max_run_bytes(width)
     }
 
-    pub fn estimate(&self, reads: &[Read]) -> Estimate {
-        let mut state = self.state.lock();
-        let reads: Vec<_> = reads.iter().map(|read| state.price(read, self.block_size)).collect();
-        let estimate = entail_policy::estimate(&state.plant, &reads);
+    pub fn price(&self, read: &Read) -> entail_policy::Read {
+        self.state.lock().price(read, self.block_size)
+    }
+
+    pub fn estimate(&self, reads: &[entail_policy::Read]) -> Estimate {
+        let plant = self.state.lock().plant.clone();
+        let estimate = entail_policy::estimate(&plant, reads);
         Estimate {
             mounts: estimate.mounts,
             seconds: estimate.seconds,
@@ -270,9 +269,8 @@ impl State {
 impl Ticket {
     /// Each waiting request keeps the policy's alarm, so that no thread need do only that.
     fn wait(&self, gone: impl Fn() -> bool) -> Option<Event> {
-        const CHECK_S: f64 = 0.1;
         while !gone() {
-            if let Ok(event) = self.events.recv_timeout(Duration::from_secs_f64(CHECK_S)) {
+            if let Ok(event) = self.events.recv_timeout(Cancel::POLL) {
                 return Some(event);
             }
             let wake_s = self.scheduler.state.lock().policy.wake_s();

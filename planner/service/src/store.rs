@@ -11,6 +11,7 @@ use std::{
 use entail_api::{CollectionName, Error, Result, Selector, Sorted, Version, VersionRef, failed};
 use entail_codec::{
     ArchiveId, SealId,
+    block::BlockSize,
     entry::{Entry, Kind, SealedEntry},
     keys::{Cursor, KeyTree, Leaf, Lease, Role, Secret},
     root::Root,
@@ -28,6 +29,7 @@ use crate::{
 pub struct Store {
     pub(crate) catalogue: Catalogue,
     keys: KeyTree,
+    block_size: BlockSize,
     /// Drawn at each start, so that no leaf is used twice, even after a restore from backup.
     prefix: u64,
     leases: AtomicU32,
@@ -67,21 +69,34 @@ pub(crate) fn damaged(error: entail_codec::Error) -> Error {
 
 impl Store {
     /// With `create`, a missing catalogue is made.
-    pub fn open(catalogue: &Path, key_file: &Path, create: bool) -> Result<Arc<Self>> {
+    pub fn open(catalogue: &Path, key_file: &Path, create: Option<BlockSize>) -> Result<Arc<Self>> {
         let keys = keyfile::load(key_file)?;
-        let catalogue = Catalogue::open(catalogue, create)?;
-        let archive = catalogue.db().archive(keys.archive())?;
+        let catalogue = Catalogue::open(catalogue, create.is_some())?;
+        create
+            .map(|block_size| catalogue.db().set_archive(keys.archive(), block_size))
+            .transpose()?;
+        let (archive, block_size) = catalogue.db().archive()?;
         if archive != keys.archive() {
             let (path, other) = (key_file.display(), keys.archive());
             return Err(failed(format!(
                 "key file {path} is of archive {other}, but the catalogue is of {archive}"
             )));
         }
-        Ok(Arc::new(Self { catalogue, keys, prefix: rand::random(), leases: AtomicU32::new(0) }))
+        Ok(Arc::new(Self {
+            catalogue,
+            keys,
+            block_size,
+            prefix: rand::random(),
+            leases: AtomicU32::new(0),
+        }))
     }
 
     pub fn archive(&self) -> ArchiveId {
         self.keys.archive()
+    }
+
+    pub fn block_size(&self) -> BlockSize {
+        self.block_size
     }
 
     pub(crate) fn lease(&self) -> Result<Lease> {

@@ -13,7 +13,7 @@ use std::{
 use entail_api::{Error, Result, Urgency, failed};
 use entail_codec::chunk::Part;
 use entail_policy::{Backlog, Lane, Placement, Share};
-use entail_wave::{OnStaged, TILE_BYTES, Tile};
+use entail_wave::{Cancel, OnStaged, TILE_BYTES, Tile};
 use parking_lot::{Condvar, Mutex};
 
 use crate::{commit::Pages, pass::Passes, scheduler::Ticket};
@@ -119,13 +119,14 @@ impl Group {
     }
 
     /// Says that no more tiles will come, and waits until all are verified on tape.
-    pub fn finish(&self) -> Result<()> {
+    pub fn finish(&self, cancel: &Cancel) -> Result<()> {
         self.with(|group| group.open = false);
         self.shared.changed.notify_all();
         let mut state = self.shared.state.lock();
-        self.shared.changed.wait_while(&mut state, |state| {
-            state.groups[&self.id].in_pass || !state.groups[&self.id].tiles.is_empty()
-        });
+        while state.groups[&self.id].in_pass || !state.groups[&self.id].tiles.is_empty() {
+            cancel.check()?;
+            self.shared.changed.wait_for(&mut state, Cancel::POLL);
+        }
         state.groups[&self.id].failure.clone().map_or(Ok(()), Err)
     }
 }

@@ -76,6 +76,12 @@ impl Geometry {
         }
     }
 
+    /// Counts trips out and back. Between two laps the head is at the load point, where a long run
+    /// can be entered or left with no winding.
+    pub fn lap(&self, block: u64) -> u64 {
+        self.position(block).wrap / 2
+    }
+
     /// Blocks cover the tape at one speed, however well they compress.
     pub(crate) fn wrap_read_s(&self) -> f64 {
         let wrap_bytes = self.media.capacity_bytes() as f64 / f64::from(self.media.wraps());

@@ -25,15 +25,21 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    /// A gap is closed when reading it takes less than the fixed part of any locate.
+    /// A gap is closed when reading it takes less than the fixed part of any locate. A run
+    /// ends with its lap, so that a tour can begin and end in the middle of a long stretch.
     pub fn new(g: &Geometry, m: &CostModel, extents: &[Range<u64>]) -> Self {
         let ascending = ascending(extents);
         let mut members: Vec<Range<usize>> = Vec::new();
         let mut reach = 0;
         for (rank, &index) in ascending.iter().enumerate() {
             let extent = &extents[index];
+            let is_near = m.read_s(g, reach..extent.start) <= m.weights_s[FIXED];
+            let joins = |run: &Range<usize>| {
+                let first = &extents[ascending[run.start]];
+                extent.start < reach || is_near && g.lap(first.start) == g.lap(extent.start)
+            };
             match members.last_mut() {
-                Some(run) if m.read_s(g, reach..extent.start) <= m.weights_s[FIXED] => run.end += 1,
+                Some(run) if joins(run) => run.end += 1,
                 _ => members.push(rank..rank + 1),
             }
             reach = reach.max(exit(extent));

@@ -1,8 +1,8 @@
 -- Ids are 16 raw bytes, times are Unix seconds, and records are as docs/format.md has them.
 -- No path or content digest is here except sealed.
 
--- One row: the key file that this catalogue goes with.
-CREATE TABLE archive (id BLOB NOT NULL PRIMARY KEY);
+-- One row: the key file that this catalogue goes with, and the size of every block.
+CREATE TABLE archive (id BLOB NOT NULL PRIMARY KEY, block_bytes BIGINT NOT NULL);
 
 -- Inserting the next number is the compare-and-set that moves a collection's head.
 CREATE TABLE versions (

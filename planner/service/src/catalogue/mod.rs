@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 pub use cartridges::{Cartridge, CartridgeState};
 use entail_api::{Error, Result, failed};
-use entail_codec::ArchiveId;
+use entail_codec::{ArchiveId, block::BlockSize};
 use futures_lite::future::block_on;
 pub use jobs::{JobRow, JobState};
 use parking_lot::{Mutex, MutexGuard};
@@ -122,12 +122,15 @@ impl Db<'_> {
             .map_err(|error| failure(self.path, format!("a record is damaged: {error}")))
     }
 
-    /// The archive that this catalogue is of. A new one becomes `candidate`'s.
-    pub fn archive(&mut self, candidate: ArchiveId) -> Result<ArchiveId> {
-        if let Some((id,)) = self.all::<(Vec<u8>,)>("SELECT id FROM archive", args![])?.pop() {
-            return self.decode(&id);
-        }
-        self.run("INSERT INTO archive (id) VALUES ($1)", args![candidate.0.to_vec()])?;
-        Ok(candidate)
+    pub fn set_archive(&mut self, id: ArchiveId, block_size: BlockSize) -> Result<()> {
+        let sql = "INSERT INTO archive (id, block_bytes) SELECT $1, $2 WHERE NOT EXISTS (SELECT 1 FROM archive)";
+        self.run(sql, args![id.0.to_vec(), block_size.record_bytes() as i64]).map(drop)
+    }
+
+    pub fn archive(&mut self) -> Result<(ArchiveId, BlockSize)> {
+        let row: Option<(Vec<u8>, i64)> =
+            self.all("SELECT id, block_bytes FROM archive", args![])?.pop();
+        let (id, block_bytes) = row.ok_or_else(|| failure(self.path, "it is empty"))?;
+        Ok((self.decode(&id)?, (block_bytes as u32).try_into().map_err(failed)?))
     }
 }

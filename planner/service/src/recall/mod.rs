@@ -24,6 +24,7 @@ pub struct Session {
     urgency: Urgency,
     /// Made when the first content is wanted.
     state: Option<(Ticket, Sources)>,
+    foreseen: Vec<entail_policy::Read>,
 }
 
 /// The first reason for each tag.
@@ -31,7 +32,7 @@ type Losses = BTreeMap<u32, String>;
 
 impl Session {
     pub fn new(shared: Arc<Shared>, urgency: Urgency) -> Self {
-        Self { shared, urgency, state: None }
+        Self { shared, urgency, state: None, foreseen: Vec::new() }
     }
 
     fn state(&mut self) -> Result<&mut (Ticket, Sources)> {
@@ -273,12 +274,18 @@ impl Recall for Session {
         Ok(Fetched { lost: lost(losses), decoded_bytes })
     }
 
-    fn estimate(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<(Estimate, Vec<Lost>)> {
+    fn foresee(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<Vec<Lost>> {
         let (wanted, mut losses) = (self.resolve(wants, false)?, Losses::new());
-        let reads: Vec<_> = plan(&mut self.state()?.1, wanted, false, &mut losses)
-            .into_iter()
-            .map(|(_, read)| read)
-            .collect();
-        Ok((self.shared.link()?.scheduler.estimate(&reads), lost(losses)))
+        if !wanted.is_empty() {
+            for (_, read) in plan(&mut self.state()?.1, wanted, false, &mut losses) {
+                self.foreseen.push(self.shared.link()?.scheduler.price(&read));
+            }
+        }
+        Ok(lost(losses))
+    }
+
+    fn estimate(&self) -> Estimate {
+        let link = self.state.as_ref().and_then(|_| self.shared.link().ok());
+        link.map_or_else(Estimate::default, |link| link.scheduler.estimate(&self.foreseen))
     }
 }

@@ -1,4 +1,4 @@
-//! Reads tables as people and spreadsheets save them, for the trace here and for `entail order`.
+//! Reads tables as people and spreadsheets save them.
 
 mod number;
 
@@ -14,7 +14,7 @@ use bytesize::ByteSize;
 
 pub use self::number::Notation;
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
+pub const DELIMITERS: [u8; 4] = *b",;\t|";
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
@@ -71,25 +71,40 @@ pub struct Table {
 impl Table {
     /// Finds the first row that names all of `columns`, and says where each of them is.
     pub fn find<const N: usize>(text: &str, columns: [&str; N]) -> Result<(Self, [usize; N])> {
+        Self::find_any(text, columns.each_ref().map(std::slice::from_ref))?.with_context(|| {
+            let names = columns.join(", ");
+            format!("no row names all of the columns {names}; put that header above the others")
+        })
+    }
+
+    /// Likewise for columns that go by several names, of which the first that is there counts.
+    pub fn find_any<const N: usize>(
+        text: &str,
+        columns: [&[&str]; N],
+    ) -> Result<Option<(Self, [usize; N])>> {
         let text = with_line_feeds(text);
-        let is_header = |row: &Row| columns.iter().all(|name| row.naming(name).next().is_some());
+        let named = |row: &Row, names: &[&str]| {
+            names.iter().position(|name| row.naming(name).next().is_some())
+        };
+        let is_header = |row: &Row| columns.iter().all(|names| named(row, names).is_some());
         let below_header = |delimiter| {
             let mut rows = rows(&text, delimiter);
             let header = rows.by_ref().flatten().find(is_header)?;
             Some((header, rows))
         };
-        let (header, rows) = DELIMITERS.into_iter().find_map(below_header).with_context(|| {
-            let names = columns.join(", ");
-            format!("no row names all of the columns {names}; put that header above the others")
-        })?;
+        let Some((header, rows)) = DELIMITERS.into_iter().find_map(below_header) else {
+            return Ok(None);
+        };
         let mut rows = rows.collect::<Result<Vec<Row>>>()?;
         // Files joined end to end repeat their header.
         rows.retain(|row| row.cells != header.cells);
         let (table, mut places) = (Self { header, rows }, [0; N]);
-        for (place, name) in places.iter_mut().zip(columns) {
-            *place = table.column(name)?.unwrap_or_default();
+        for (place, names) in places.iter_mut().zip(columns) {
+            *place = table
+                .column(names[named(&table.header, names).unwrap_or_default()])?
+                .unwrap_or_default();
         }
-        Ok((table, places))
+        Ok(Some((table, places)))
     }
 
     pub fn column(&self, name: &str) -> Result<Option<usize>> {

@@ -1,0 +1,131 @@
+//! What every verb shares: the home, the form of output, signals and the progress bar.
+
+use std::{
+    path::PathBuf,
+    sync::mpsc::{self, RecvTimeoutError},
+};
+
+use anyhow::{Context as _, Result};
+use entail_client::{Client, Progress};
+use entail_home::{Home, Session};
+use entail_wave::{Barcode, Cancel, Usage};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::print;
+
+/// Status 1, when the reasons have already been printed.
+#[derive(Debug)]
+pub struct Incomplete;
+
+impl std::fmt::Display for Incomplete {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("incomplete")
+    }
+}
+
+impl std::error::Error for Incomplete {}
+
+pub fn complete_if(complete: bool) -> Result<()> {
+    if complete { Ok(()) } else { Err(Incomplete.into()) }
+}
+
+/// Status 2.
+pub fn bad_usage(message: &str) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).into()
+}
+
+pub fn barcode(text: &str) -> Result<Barcode, String> {
+    Ok(Barcode(text.trim().to_uppercase()))
+}
+
+pub struct Context {
+    home: Option<PathBuf>,
+    pub json: bool,
+    pub cancel: Cancel,
+}
+
+impl Context {
+    pub fn new(home: Option<PathBuf>, json: bool, verbose: u8) -> Self {
+        print::start_logging(verbose);
+        Self { home, json, cancel: Cancel::default() }
+    }
+
+    pub fn home_path(&self) -> Result<PathBuf> {
+        let data =
+            std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let data = data.or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        self.home
+            .clone()
+            .or(data.map(|data| data.join("entail")))
+            .context("give --home, or set ENTAIL_HOME")
+    }
+
+    pub fn home(&self) -> Result<Home> {
+        Ok(Home::open(&self.home_path()?)?)
+    }
+
+    /// From here on the first Ctrl-C stops the work tidily, and a second at once.
+    pub fn catch_signals(&self) -> Result<()> {
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, self.cancel.0.clone())?;
+            signal_hook::flag::register(signal, self.cancel.0.clone())?;
+        }
+        Ok(())
+    }
+
+    pub fn session(&self, home: &Home) -> Result<Session> {
+        let session = home.session(&self.cancel)?;
+        self.catch_signals()?;
+        if home.simulator.is_some() {
+            print::log("The library is simulated: its cartridges are files in the home.");
+        }
+        Ok(session)
+    }
+
+    /// Runs a client's job under a progress bar, and puts the cartridges away.
+    pub fn as_client<T>(
+        &self,
+        session: &Session,
+        work: impl FnOnce(Client<'_>) -> entail_api::Result<T>,
+    ) -> Result<(T, Usage)> {
+        let result = with_bar(|progress| {
+            work(Client { planner: &session.planner, progress, cancel: &self.cancel })
+        });
+        Ok((result?, session.planner.park()))
+    }
+
+    /// Prints a result, as JSON or as `text`.
+    pub fn emit(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        print::out(&if self.json { serde_json::to_string_pretty(result)? } else { text() })
+    }
+}
+
+/// The bar shows only on a terminal.
+pub fn with_bar<T>(work: impl FnOnce(&Progress) -> T) -> T {
+    let (progress, (working, over)) = (&Progress::default(), mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let bar = print::BARS.add(ProgressBar::no_length());
+            let style = |template| ProgressStyle::with_template(template).expect("the templates are sound");
+            let flowing = style("{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left");
+            let unsized_stream = style("{spinner} {decimal_bytes}, {decimal_bytes_per_sec}");
+            let waiting = style("{spinner} {decimal_bytes}; waiting for the tapes, {elapsed}");
+            while over.recv_timeout(Cancel::POLL) == Err(RecvTimeoutError::Timeout) {
+                let (done, total) = progress.bytes();
+                let style = match done.cmp(&total) {
+                    std::cmp::Ordering::Less => &flowing,
+                    std::cmp::Ordering::Equal => &waiting,
+                    std::cmp::Ordering::Greater => &unsized_stream,
+                };
+                bar.set_style(style.clone());
+                bar.set_length(total);
+                bar.set_position(done);
+            }
+            bar.finish_and_clear();
+        });
+        let _working = working;
+        work(progress)
+    })
+}

@@ -1,0 +1,106 @@
+//! `entail drive`.
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use entail_node::{DriveStatus, Service};
+use entail_wave::Barcode;
+use serde_json::json;
+
+use crate::{
+    context::{Context, barcode},
+    print,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Show each drive's state, and the optional features that it lacks
+    Status,
+    /// Take a drive out of service
+    Drain { serial: String },
+    /// Put a drained or fenced drive back in service
+    Resume {
+        serial: String,
+        /// Break another host's reservation. That host's writes would fail, so be sure that it is dead
+        #[arg(long)]
+        take: bool,
+    },
+    /// Run a cleaning cartridge through a drive
+    Clean { serial: String },
+    /// Write a scratch cartridge, read it back, and leave it labelled and empty
+    Test {
+        serial: String,
+        #[arg(value_parser = barcode)]
+        scratch: Barcode,
+        #[arg(long, default_value = "2GiB")]
+        size: ByteSize,
+        /// Use the cartridge even if it is not blank, and destroy what it holds
+        #[arg(long)]
+        erase: bool,
+    },
+}
+
+fn row(status: &DriveStatus) -> [String; 6] {
+    let (state, reason) = match &status.service {
+        Service::Ready => ("ready", ""),
+        Service::Drained => ("drained", ""),
+        Service::Fenced(reason) => ("fenced", reason.as_str()),
+        Service::Absent(reason) => ("absent", reason.as_str()),
+    };
+    let features = json!(status.features);
+    let lacks = features
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, has)| **has == false)
+        .map(|(name, _)| name.as_str());
+    let lacks: Vec<_> =
+        lacks.chain((status.named_by_changer == Some(false)).then_some("dvcid")).collect();
+    let model = status
+        .identity
+        .as_ref()
+        .map(|drive| format!("{} {} {}", drive.vendor, drive.product, drive.path));
+    let cartridge = status.cartridge.as_ref().map(ToString::to_string);
+    [
+        status.serial.clone(),
+        state.to_owned(),
+        model.unwrap_or_default(),
+        cartridge.unwrap_or_default(),
+        lacks.join(","),
+        reason.to_owned(),
+    ]
+}
+
+pub fn run(context: &Context, verb: Verb) -> Result<()> {
+    let home = context.home()?;
+    let session = context.session(&home)?;
+    match verb {
+        Verb::Status => {}
+        Verb::Drain { serial } => session.node()?.set_service(&serial, Service::Drained)?,
+        Verb::Resume { serial, take } => {
+            let node = if take { session.node_taking(&serial) } else { session.node() };
+            node?.set_service(&serial, Service::Ready)?;
+        }
+        Verb::Clean { serial } => session.node()?.clean(&serial)?,
+        Verb::Test { serial, scratch, size, erase } => {
+            let test = session.self_test(&serial, &scratch, erase, size.0)?;
+            let rate = |seconds: f64| test.bytes as f64 / 1e6 / seconds;
+            return context.emit(&test, || {
+                format!(
+                    "Drive {serial} passed: {} written at {:.0} MB/s and read at {:.0} MB/s{}, and {} locates found their blocks.",
+                    print::size(test.bytes),
+                    rate(test.write_seconds),
+                    rate(test.read_seconds),
+                    if home.simulator.is_some() { " (modelled)" } else { "" },
+                    test.locates
+                )
+            });
+        }
+    }
+    let drives = session.node()?.drives();
+    context.emit(&drives, || {
+        print::table(
+            ["SERIAL", "STATE", "MODEL", "CARTRIDGE", "LACKS", "NOTE"],
+            drives.iter().map(row),
+        )
+    })
+}

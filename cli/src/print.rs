@@ -1,0 +1,198 @@
+//! Results go to standard output, and all else to standard error.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    sync::LazyLock,
+};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use entail_client::{Archived, Note, Recalled};
+use entail_home::jobs::Report;
+use entail_wave::Usage;
+use indicatif::MultiProgress;
+use serde_json::{Value, json};
+use tracing::Level;
+
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        BARS.suspend(|| io::stderr().write_all(bytes)).ok();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn start_logging(verbose: u8) {
+    use tracing_subscriber::{filter::Targets, prelude::*};
+    let level = [Level::WARN, Level::INFO, Level::DEBUG][usize::from(verbose.min(2))];
+    let lines = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_target(false)
+        .with_writer(|| AboveBars);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("entail", level))
+        .init();
+}
+
+pub fn log(line: impl Display) {
+    AboveBars.write_all(format!("{line}\n").as_bytes()).ok();
+}
+
+pub fn out(text: &str) -> Result<()> {
+    if !text.is_empty() {
+        writeln!(io::stdout(), "{text}")?;
+    }
+    Ok(())
+}
+
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn time(time: jiff::Timestamp) -> String {
+    time.strftime("%Y-%m-%d %H:%M:%SZ").to_string()
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn notes(kind: &str, notes: &[Note]) {
+    notes.iter().for_each(|note| log(format_args!("{kind} {note}")));
+}
+
+pub fn gb_per_drive_hour(bytes: u64, usage: &Usage) -> Option<f64> {
+    (usage.drive_seconds > 0.0).then(|| bytes as f64 / 1e9 / (usage.drive_seconds / 3600.0))
+}
+
+/// How a job went, for people and for programs.
+pub struct Told<'a> {
+    pub report: &'a Report,
+    pub usage: Option<Usage>,
+    pub seconds: Option<f64>,
+    pub simulated: bool,
+}
+
+impl Told<'_> {
+    fn moved_bytes(&self) -> u64 {
+        match self.report {
+            Report::Archived(report) => report.sent_bytes,
+            Report::Recalled(report) => report.tape_bytes,
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let mut value = match self.report {
+            Report::Archived(report) => json!(report),
+            Report::Recalled(report) => json!(report),
+        };
+        value["seconds"] = json!(self.seconds);
+        value["simulated"] = json!(self.simulated);
+        value["mounts"] = json!(self.usage.map(|usage| usage.mounts));
+        value["drives"] = json!(self.usage);
+        value["gb_per_drive_hour"] =
+            json!(self.usage.and_then(|usage| gb_per_drive_hour(self.moved_bytes(), &usage)));
+        value
+    }
+
+    /// Names the files that were skipped or failed.
+    pub fn log_notes(&self) {
+        match self.report {
+            Report::Archived(report) => {
+                notes("skipped", &report.skipped);
+                notes("not archived:", &report.problems);
+            }
+            Report::Recalled(report) => notes("not restored:", &report.problems),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = match self.report {
+            Report::Archived(report) => archived(report),
+            Report::Recalled(report) => recalled(report),
+        };
+        let mut facts = Vec::new();
+        if let Some(seconds) = self.seconds.filter(|_| self.moved_bytes() > 0) {
+            facts.push(format!(
+                "{seconds:.2} s, {:.0} MB/s",
+                self.moved_bytes() as f64 / 1e6 / seconds
+            ));
+        }
+        if let Some(usage) = self.usage {
+            facts.push(count(usage.mounts, "mount"));
+            let rate =
+                gb_per_drive_hour(self.moved_bytes(), &usage).filter(|_| self.moved_bytes() > 0);
+            let label = if self.simulated { " (modelled)" } else { "" };
+            facts.extend(rate.map(|rate| format!("{rate:.1} GB per drive-hour{label}")));
+        }
+        if !facts.is_empty() {
+            text += &format!("\n{}.", facts.join(", "));
+        }
+        if let problems @ 1.. = self.report.problems().len() {
+            text += &format!("\nINCOMPLETE: {} failed.", count(problems as u64, "path"));
+        }
+        text
+    }
+}
+
+pub fn changes(report: &Archived) -> String {
+    let Archived { added_files, updated_files, deleted_files, unchanged_files, .. } = report;
+    format!(
+        "{} added, {updated_files} updated, {deleted_files} deleted, {unchanged_files} unchanged",
+        count(*added_files, "file")
+    )
+}
+
+fn archived(report: &Archived) -> String {
+    let Some(version) = &report.version else { return "Nothing was archived.".to_owned() };
+    let name = format!("{}@{}", version.collection, version.version);
+    if report.changed_entries == 0 {
+        return format!("No file has changed; {name} has {}.", count(version.files, "file"));
+    }
+    let resumed = (report.resumed_bytes > 0)
+        .then(|| format!("; {} were already on tape", size(report.resumed_bytes)));
+    format!(
+        "Committed {name}, verified on tape: {}. Sent {}{}.",
+        changes(report),
+        size(report.sent_bytes),
+        resumed.unwrap_or_default()
+    )
+}
+
+fn recalled(report: &Recalled) -> String {
+    let Recalled { version, tape_bytes, .. } = report;
+    let mut text = format!(
+        "Recalled {}@{}: {}, {}",
+        version.collection,
+        version.version,
+        count(report.files, "file"),
+        size(report.bytes)
+    );
+    if report.present_files > 0 {
+        text += &format!("; {} already there", report.present_files);
+    }
+    text += &format!(". {tape_bytes} bytes came from tape");
+    if report.decoded_bytes > 0 {
+        text += &format!(", {} of them through Reed-Solomon decode", report.decoded_bytes);
+    }
+    text + "."
+}

@@ -1,0 +1,129 @@
+//! `entail.toml`.
+
+use std::path::PathBuf;
+
+use bytesize::{ByteSize, MIB};
+use entail_api::{Result, failed};
+use entail_codec::stripe::{Code, MAX_XORB_BYTES};
+use entail_node::{MIN_STAGE_BYTES, Pool};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "code")]
+    pub code: Code,
+    pub xorb_size: ByteSize,
+    pub stage: Stage,
+    pub library: Library,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stage {
+    pub path: PathBuf,
+    pub size: ByteSize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Library {
+    pub kind: LibraryKind,
+    pub changer: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drives: Vec<String>,
+    pub pool: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LibraryKind {
+    Simulated,
+    Sg,
+}
+
+fn code<'de, D: serde::Deserializer<'de>>(text: D) -> Result<Code, D::Error> {
+    String::deserialize(text)?.parse().map_err(serde::de::Error::custom)
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            code: Code::default(),
+            xorb_size: ByteSize(MAX_XORB_BYTES.into()),
+            stage: Stage { path: "stage".into(), size: ByteSize::gib(1) },
+            library: Library {
+                kind: LibraryKind::Simulated,
+                changer: None,
+                drives: Vec::new(),
+                pool: vec!["*".into()],
+            },
+        }
+    }
+}
+
+impl Library {
+    /// Takes any TOML with a `[library]` table, such as [`Self::to_toml`] writes.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Wrapped {
+            library: Library,
+        }
+        Ok(toml::from_str::<Wrapped>(text).map_err(failed)?.library)
+    }
+
+    pub fn to_toml(&self) -> String {
+        format!("[library]\n{}", toml::to_string_pretty(self).expect("it is a plain table"))
+    }
+
+    pub fn pool(&self) -> Result<Pool> {
+        Pool::new(&self.pool).map_err(|error| failed(format!("library.pool: {error}")))
+    }
+}
+
+impl Config {
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let config: Self = toml::from_str(text).map_err(failed)?;
+        config.check().map(|()| config)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let (library, pool) = (&self.library, self.library.pool()?);
+        let is_real = library.kind == LibraryKind::Sg;
+        let problem = if self.stage.size.0 < MIN_STAGE_BYTES {
+            "the stage must be at least 4 MiB"
+        } else if !(MIB..=MAX_XORB_BYTES.into()).contains(&self.xorb_size.0) {
+            "a xorb is 1 MiB to 64 MiB"
+        } else if is_real && library.drives.is_empty() {
+            "library.drives must list the drives' serial numbers; 'entail library scan' prints them"
+        } else if library.pool.is_empty() {
+            "library.pool must list the barcodes that Entail may use"
+        } else if is_real && library.changer.is_none() && pool.listed().len() < library.pool.len() {
+            "with no changer, library.pool must give each barcode in full"
+        } else {
+            return Ok(());
+        };
+        Err(failed(problem))
+    }
+
+    pub fn to_toml(&self) -> String {
+        let exact = |size: ByteSize| match size.0 % MIB {
+            0 => format!("{} MiB", size.0 / MIB),
+            _ => format!("{} B", size.0),
+        };
+        let path = toml::Value::from(self.stage.path.to_string_lossy().as_ref());
+        format!(
+            "# Data and parity members of new stripes. Any M cartridges of K+M can be lost.\n\
+             code = \"{}\"\n\
+             # The most that one fragment holds.\n\
+             xorb_size = \"{}\"\n\n\
+             # Ciphertext waits here. A relative path is within the home.\n\
+             [stage]\npath = {path}\nsize = \"{}\"\n\n\
+             # Only barcodes that match the pool are ever loaded.\n{}",
+            self.code,
+            exact(self.xorb_size),
+            exact(self.stage.size),
+            self.library.to_toml()
+        )
+    }
+}

@@ -1,0 +1,210 @@
+//! A home: one folder from which a planner and a node run in the caller's own process.
+//!
+//! ```text
+//! entail.toml   catalogue/   keys/   stage/   node/   library/ (if simulated)   lock
+//! ```
+//!
+//! Any number of commands may read a home. Only one at a time gets a [`Session`], and with it the
+//! drives.
+
+mod cartridges;
+pub mod config;
+pub mod jobs;
+mod lock;
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+pub use cartridges::CartridgeInfo;
+use config::{Config, LibraryKind};
+use entail_api::{Result, failed};
+use entail_codec::block::BlockSize;
+use entail_device::{Bus, SgBus};
+use entail_node::LocalNode;
+use entail_planner::{Service, Store, keyfile};
+use entail_sim::{Library, Spec};
+use entail_wave::Cancel;
+use lock::Lock;
+
+const CONFIG: &str = "entail.toml";
+const CATALOGUE: &str = "catalogue/catalogue.sqlite";
+const KEY_FILE: &str = "keys/entail.key";
+const LIBRARY: &str = "library";
+
+#[derive(Clone)]
+pub struct Home {
+    pub path: PathBuf,
+    pub config: Config,
+    pub store: Arc<Store>,
+    pub simulator: Option<Library>,
+}
+
+fn at(path: &Path) -> impl Fn(std::io::Error) -> entail_api::Error {
+    move |error| failed(format!("{}: {error}", path.display()))
+}
+
+impl Home {
+    pub fn exists(path: &Path) -> bool {
+        path.join(CONFIG).exists()
+    }
+
+    /// The configuration is written last, so a home either is whole or can be made again. Whatever an
+    /// earlier try made is kept, keys above all.
+    pub fn create(
+        path: &Path,
+        config: &Config,
+        block_size: BlockSize,
+        spec: &Spec,
+    ) -> Result<Self> {
+        config.check()?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path.join("catalogue"))
+            .map_err(at(path))?;
+        let _lock = Lock::take(path)?;
+        if Self::exists(path) {
+            return Err(failed(format!(
+                "{} is already a home; its settings are in {CONFIG}",
+                path.display()
+            )));
+        }
+        let (catalogue, key_file, library) =
+            (path.join(CATALOGUE), path.join(KEY_FILE), path.join(LIBRARY));
+        if config.library.kind == LibraryKind::Simulated && Library::open(&library).is_err() {
+            Library::create(&library, spec).map_err(failed)?;
+        }
+        if !key_file.exists() && !catalogue.exists() {
+            keyfile::create(&key_file)?;
+        }
+        drop(Store::open(&catalogue, &key_file, Some(block_size))?);
+        let write = || {
+            fs::create_dir_all(path.join(&config.stage.path))?;
+            let draft = path.join(CONFIG).with_extension("new");
+            let mut file = File::create(&draft)?;
+            file.write_all(config.to_toml().as_bytes()).and_then(|()| file.sync_all())?;
+            fs::rename(draft, path.join(CONFIG))?;
+            File::open(path)?.sync_all()
+        };
+        write().map_err(at(path))?;
+        Self::open(path)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        if !Self::exists(path) {
+            return Err(failed(format!(
+                "there is no home in {}; 'entail init' or the first 'entail archive' makes one",
+                path.display()
+            )));
+        }
+        let path = std::path::absolute(path).map_err(at(path))?;
+        let file = path.join(CONFIG);
+        let config = Config::from_toml(&fs::read_to_string(&file).map_err(at(&file))?);
+        let config = config.map_err(|error| failed(format!("{}: {error}", file.display())))?;
+        let store = Store::open(&path.join(CATALOGUE), &path.join(KEY_FILE), None)?;
+        let simulated = config.library.kind == LibraryKind::Simulated;
+        let simulator =
+            simulated.then(|| Library::open(&path.join(LIBRARY))).transpose().map_err(failed)?;
+        Ok(Self { path, config, store, simulator })
+    }
+
+    pub fn key_file(&self) -> PathBuf {
+        self.path.join(KEY_FILE)
+    }
+
+    /// The folders that are never archived.
+    pub fn private_folders(&self) -> Vec<PathBuf> {
+        let own = ["keys", "catalogue", "node", LIBRARY].map(|name| self.path.join(name));
+        [self.path.clone(), self.path.join(&self.config.stage.path)]
+            .into_iter()
+            .chain(own)
+            .collect()
+    }
+
+    pub fn bus(&self) -> Arc<dyn Bus> {
+        self.simulator.as_ref().map_or_else(|| Arc::new(SgBus) as Arc<dyn Bus>, Library::bus)
+    }
+
+    fn changer(&self) -> Option<String> {
+        self.config.library.changer.clone().or_else(|| self.simulator.as_ref()?.changer_serial())
+    }
+
+    /// Takes the home, or says who has it. `cancel` stops the drives.
+    pub fn session(&self, cancel: &Cancel) -> Result<Session> {
+        self.session_under(Lock::take(&self.path)?, cancel)
+    }
+
+    fn session_under(&self, lock: Lock, cancel: &Cancel) -> Result<Session> {
+        jobs::bury(&self.store);
+        let Config { code, xorb_size, stage, library } = &self.config;
+        let settings = entail_node::Settings {
+            archive: self.store.archive(),
+            block_size: self.store.block_size(),
+            changer: self.changer(),
+            drives: library.drives.clone(),
+            take_over: Vec::new(),
+            pool: library.pool()?,
+            stage: self.path.join(&stage.path),
+            stage_bytes: stage.size.0,
+            state: self.path.join("node"),
+            cancel: cancel.clone(),
+        };
+        let node = Arc::new(LazyNode { bus: self.bus(), settings, node: OnceLock::new() });
+        let (lazy, xorb_bytes) = (node.clone(), xorb_size.0 as u32);
+        let settings =
+            entail_planner::Settings { code: *code, xorb_bytes, stage_bytes: stage.size.0 };
+        let planner =
+            Service::new(self.store.clone(), settings, Box::new(move || Ok(lazy.get(&[])?)));
+        Ok(Session { home: self.clone(), planner, node, _lock: lock })
+    }
+}
+
+struct LazyNode {
+    bus: Arc<dyn Bus>,
+    settings: entail_node::Settings,
+    node: OnceLock<Result<Arc<LocalNode>>>,
+}
+
+impl LazyNode {
+    fn get(&self, take_over: &[String]) -> Result<Arc<LocalNode>> {
+        let settings =
+            || entail_node::Settings { take_over: take_over.to_vec(), ..self.settings.clone() };
+        self.node
+            .get_or_init(|| Ok(Arc::new(LocalNode::start(self.bus.clone(), settings())?)))
+            .clone()
+    }
+}
+
+/// The right to write to a home and to use its drives. No device is opened until a job needs one.
+pub struct Session {
+    pub home: Home,
+    pub planner: Service,
+    node: Arc<LazyNode>,
+    _lock: Lock,
+}
+
+impl Session {
+    pub fn node(&self) -> Result<Arc<LocalNode>> {
+        self.node.get(&[])
+    }
+
+    /// Starts the node, breaking another host's reservation of one drive.
+    pub fn node_taking(&self, serial: &str) -> Result<Arc<LocalNode>> {
+        self.node.get(&[serial.to_owned()])
+    }
+
+    pub fn doctor(&self) -> Vec<entail_device::Check> {
+        entail_node::doctor::examine(&self.node.bus, &self.node.settings)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.planner.park();
+    }
+}
