@@ -51,6 +51,8 @@ impl Drive {
         // The flag is raised once, but this parameter stays until the drive has been cleaned.
         let required = self.log_page(log::SEQUENTIAL_ACCESS)?.number(log::CLEANING_REQUIRED);
         let alerts = Alerts::of_page(&self.log_page(log::TAPE_ALERT)?);
+        // mhVTL keeps a copy of its flags there, so any of them would read as dirt.
+        let required = required.filter(|&value| value != alerts.bits());
         let dirty = std::mem::take(&mut self.link.cleaning_wanted) || required > Some(0);
         Ok(if dirty { alerts.with(tape_alert::CLEAN_NOW) } else { alerts })
     }

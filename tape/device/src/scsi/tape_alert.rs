@@ -96,6 +96,11 @@ impl Alerts {
         self.0 & bit(flag) != 0
     }
 
+    /// Flag 1 is the lowest bit.
+    pub(crate) fn bits(self) -> u64 {
+        self.0
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0 == 0
     }
