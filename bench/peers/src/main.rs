@@ -1,0 +1,68 @@
+//! Benchmarks. Each runs its peer or its bound in the same run, and says which targets it missed.
+
+mod daily;
+mod kit;
+mod node;
+mod order;
+mod scale;
+mod tools;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Cli {
+    #[arg(required = true)]
+    benchmarks: Vec<Benchmark>,
+    /// Where to work. The targets are for tmpfs
+    #[arg(long, default_value = "/dev/shm")]
+    dir: PathBuf,
+    /// Each figure is the best of this many
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// A node's recall on one core, beside the kernel bound
+    Node,
+    /// How many real-time drives one core streams. Needs 14 GiB
+    Paced,
+    /// Archive and recall of large files, beside restic and age with tar
+    Large,
+    /// The same for small files
+    Small,
+    /// Peak memory for a 20 GiB file. Needs 55 GiB
+    Huge,
+    /// Peak memory for a million files, and an unchanged run beside find
+    Million,
+    /// A stage a fiftieth of the data, beside an unlimited one
+    Stage,
+    /// Compression, beside zstd
+    Compression,
+    /// 365 daily commits
+    Year,
+    /// The order of reads, beside greedy nearest neighbour
+    Order,
+}
+
+fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    for benchmark in cli.benchmarks {
+        let bench = &kit::Bench::new(&cli.dir, cli.runs)?;
+        match benchmark {
+            Benchmark::Node => node::unpaced(bench),
+            Benchmark::Paced => node::paced(bench),
+            Benchmark::Large => tools::large(bench),
+            Benchmark::Small => tools::small(bench),
+            Benchmark::Huge => scale::huge(bench),
+            Benchmark::Million => scale::million(bench),
+            Benchmark::Stage => daily::stage(bench),
+            Benchmark::Compression => daily::compression(bench),
+            Benchmark::Year => daily::year(bench),
+            Benchmark::Order => order::run(),
+        }?;
+    }
+    Ok(())
+}

@@ -1,0 +1,261 @@
+//! A node on one core, with no client's SHA-256 in the way.
+
+use std::{
+    fs::File,
+    io::{Read, Write},
+    os::unix::fs::FileExt,
+    time::Instant,
+};
+
+use anyhow::{Context, Result, ensure};
+use entail_api::{Planner, Selector, Urgency, VersionRef, Want};
+use entail_client::{ArchiveOptions, Client, Progress};
+use entail_codec::{
+    SealId,
+    chunk::{CHUNK_BYTES, Chunk, Cipher, SEALED_CHUNK_BYTES},
+    entry::EntryPath,
+    keys::Secret,
+};
+use entail_home::{Home, Session, config::Config};
+use entail_sim::{Library, Pace, Spec, mechanics::Tally};
+use entail_wave::{Cancel, Download};
+use rustix::{
+    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+    time::{ClockId, clock_gettime},
+};
+
+use crate::kit::{Bench, GIB, Noise, heading, row, warm_memory};
+
+/// Data streams by the wall clock. Mounts and locates take a thousandth of their time.
+pub fn real_time() -> Pace {
+    Pace::RealTime { mechanics_speedup: 1000.0 }
+}
+
+/// Runs `work`, and every thread that it starts, on one core.
+fn on_one_core<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let pinned = || {
+        let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
+        one.set((0..CpuSet::MAX_CPU).rfind(|&core| allowed.is_set(core)).context("no core")?);
+        sched_setaffinity(None, &one)?;
+        work()
+    };
+    std::thread::scope(|scope| scope.spawn(pinned).join().expect("it did not panic"))
+}
+
+/// Wall seconds and CPU seconds. The kernel's io_uring workers may use another core, and count too.
+fn clocked(work: impl FnOnce() -> Result<()>) -> Result<(f64, f64)> {
+    let cpu_s = || {
+        let time = clock_gettime(ClockId::ProcessCPUTime);
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    };
+    let (started, cpu_before_s) = (Instant::now(), cpu_s());
+    work().map(|()| (started.elapsed().as_secs_f64(), cpu_s() - cpu_before_s))
+}
+
+pub struct Rig {
+    home: Home,
+    version: VersionRef,
+}
+
+impl Rig {
+    pub fn new(bench: &Bench, config: &Config, drives: u16, pace: Pace) -> Result<Self> {
+        bench.sh("rm -rf home")?;
+        let spec = Spec { drives, pace, ..Spec::default() };
+        Ok(Self {
+            home: Home::create(&bench.path("home"), config, Default::default(), &spec)?,
+            version: "c".parse()?,
+        })
+    }
+
+    fn library(&self) -> &Library {
+        self.home.simulator.as_ref().expect("the default library is simulated")
+    }
+
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.library().stats().drives.into_iter().map(|drive| drive.tally).collect()
+    }
+
+    fn session(&self) -> Result<Session> {
+        let session = self.home.session(&Cancel::default())?;
+        session.node().map(|_| session).map_err(Into::into)
+    }
+
+    /// Returns the seconds from the end of the stream to the commit.
+    pub fn archive(&self, bytes: u64) -> Result<f64> {
+        warm_memory(bytes * 3 / 2);
+        let (session, mut sent) = (self.session()?, Instant::now());
+        let client = Client {
+            planner: &session.planner,
+            progress: &Progress::default(),
+            cancel: &Cancel::default(),
+        };
+        let (name, options) = (EntryPath(b"noise".into()), ArchiveOptions::default());
+        let ended = || {
+            sent = Instant::now();
+            Ok(())
+        };
+        entail_client::archive_stream(
+            client,
+            &mut Noise::new(7).take(bytes),
+            ended,
+            &self.version.collection,
+            &name,
+            &options,
+        )?;
+        Ok(sent.elapsed().as_secs_f64())
+    }
+
+    fn lose_a_data_cartridge(&self) -> Result<()> {
+        let store = &self.home.store;
+        let found = store.whereabouts(store.entries(&self.version, &Selector::default())?.1)?;
+        Ok(self.library().destroy(&found.data.keys().next().context("no data")?.0)?)
+    }
+
+    /// Recalls all to a null sink on one core. Returns the bytes read from tape, and the clocks.
+    fn recall(&self, bytes: u64) -> Result<(f64, (f64, f64))> {
+        on_one_core(|| {
+            let session = self.session()?;
+            let entries = session.planner.entries(&self.version, &Selector::default())?.1;
+            let parts = entries.filter_map(|entry| Some(entry.ok()?.content()?.parts.clone()));
+            let (download, lanes) = Download::open(1);
+            let times = clocked(|| {
+                let sink = std::thread::spawn(move || {
+                    lanes[0]
+                        .iter()
+                        .flat_map(|frame| frame.spans)
+                        .map(|span| span.range.len() as u64)
+                        .sum::<u64>()
+                });
+                let mut wants = parts.map(|parts| Want { tag: 0, parts });
+                session.planner.recall(Urgency::Prompt)?.fetch(&mut wants, false, download)?;
+                ensure!(sink.join().ok() == Some(bytes), "not all of it arrived");
+                Ok(())
+            })?;
+            Ok((session.planner.park().read_bytes as f64, times))
+        })
+    }
+}
+
+/// Bytes a second for read, CRC32C and GCM in a plain loop, a block at a time.
+fn kernel_bound(bench: &Bench, bytes: u64) -> Result<f64> {
+    let cipher = Cipher::new(&Secret([1; 32]), SealId([2; 16]));
+    let chunk = Chunk { index: 0, last: false, plain_bytes: CHUNK_BYTES, packed_bytes: 0 };
+    let mut block = vec![3; 4 * SEALED_CHUNK_BYTES];
+    block.chunks_mut(SEALED_CHUNK_BYTES).for_each(|sealed| cipher.seal(chunk, sealed));
+    let (blocks, crc32c) = (bytes / block.len() as u64, entail_codec::crc32c(&block));
+    let mut file = File::create_new(bench.path("bound"))?;
+    (0..blocks).try_for_each(|_| file.write_all(&block))?;
+    let mut read_all = || {
+        for number in 0..blocks {
+            let position = number * block.len() as u64;
+            file.read_exact_at(&mut block, position)?;
+            ensure!(entail_codec::crc32c(&block) == crc32c);
+            block
+                .chunks_mut(SEALED_CHUNK_BYTES)
+                .try_for_each(|sealed| cipher.open(chunk, sealed).map(drop))?;
+        }
+        Ok(())
+    };
+    let seconds = on_one_core(|| bench.best(|| Ok(clocked(&mut read_all)?.0)))?;
+    std::fs::remove_file(bench.path("bound"))?;
+    Ok(bytes as f64 / seconds)
+}
+
+pub fn unpaced(bench: &Bench) -> Result<()> {
+    let bytes = 4 * GIB;
+    let bound = kernel_bound(bench, bytes)?;
+    heading("A node's recall of 4 GiB to a null sink, on one core, per byte read");
+    let measure = |rig: &Rig, what: &str, target: Option<f64>| {
+        let per_byte = || {
+            rig.recall(bytes).map(|(read_bytes, (wall_s, cpu_s))| wall_s.max(cpu_s) / read_bytes)
+        };
+        let rate = 1.0 / bench.best(per_byte)?;
+        let (measured, wording) = (
+            format!("{:.2} GB/s, {:.0}%", rate / 1e9, 100.0 * rate / bound),
+            format!("{}%", target.unwrap_or_default()),
+        );
+        let target = target.map(|percent| (wording.as_str(), 100.0 * rate / bound >= percent));
+        row(what, &measured, &format!("kernel bound {:.2} GB/s", bound / 1e9), target);
+        anyhow::Ok(())
+    };
+    let rig = Rig::new(bench, &Config::default(), 4, Pace::Virtual)?;
+    rig.archive(bytes)?;
+    measure(&rig, "2+1, healthy", Some(80.0))?;
+    rig.lose_a_data_cartridge()?;
+    measure(&rig, "2+1, a cartridge lost", Some(70.0))?;
+    for (code, drives, what) in
+        [("10+4", 14, "10+4, a cartridge lost"), ("2+1", 1, "2+1, a cartridge lost, one drive")]
+    {
+        let rig = Rig::new(
+            bench,
+            &Config { code: code.parse()?, ..Config::default() },
+            drives,
+            Pace::Virtual,
+        )?;
+        rig.archive(bytes)?;
+        rig.lose_a_data_cartridge()?;
+        measure(&rig, what, None)?;
+    }
+    Ok(())
+}
+
+/// The drives that moved much between two counts, their slowest rate, and their backhitches.
+fn streaming(
+    what: &str,
+    wanted_drives: usize,
+    before: &[Tally],
+    after: &[Tally],
+    rate: impl Fn(&Tally, &Tally) -> (u64, f64),
+    note: &str,
+) {
+    let pairs = || before.iter().zip(after);
+    let moved =
+        pairs().map(|(before, after)| rate(before, after)).filter(|&(bytes, _)| bytes > GIB);
+    let rates: Vec<_> = moved.map(|(bytes, seconds)| bytes as f64 / 1e6 / seconds).collect();
+    let slowest = rates.iter().copied().fold(f64::INFINITY, f64::min);
+    let backhitches: u64 =
+        pairs().map(|(before, after)| after.backhitches - before.backhitches).sum();
+    let measured =
+        format!("{} drives at {slowest:.0} MB/s, {backhitches} backhitches", rates.len());
+    row(
+        what,
+        &measured,
+        note,
+        Some(("no backhitch", backhitches == 0 && rates.len() >= wanted_drives)),
+    );
+}
+
+pub fn paced(bench: &Bench) -> Result<()> {
+    const EACH_BYTES: u64 = 2 * GIB;
+    heading("One core and drives paced at 400 MB/s, 2 GiB each");
+    for (what, code, drives, lose) in
+        [("Recall", "6+0", 6, false), ("Recall through decode", "4+2", 4, true)]
+    {
+        let mut config = Config { code: code.parse()?, ..Config::default() };
+        config.stage.size.0 = 2 * GIB;
+        let (rig, bytes) = (Rig::new(bench, &config, 6, real_time())?, drives as u64 * EACH_BYTES);
+        rig.archive(bytes)?;
+        if lose {
+            rig.lose_a_data_cartridge()?;
+        }
+        let before = rig.tallies();
+        let (_, (wall_s, cpu_s)) = rig.recall(bytes)?;
+        let rate = |before: &Tally, after: &Tally| (after.read_bytes - before.read_bytes, wall_s);
+        streaming(
+            what,
+            drives,
+            &before,
+            &rig.tallies(),
+            rate,
+            &format!("{:.0}% of the core", 100.0 * cpu_s / wall_s),
+        );
+    }
+    let mut config = Config::default();
+    config.stage.size.0 = 8 * EACH_BYTES;
+    let rig = Rig::new(bench, &config, 3, real_time())?;
+    let before = rig.tallies();
+    let seconds = on_one_core(|| rig.archive(2 * EACH_BYTES))?;
+    let rate = |_: &Tally, after: &Tally| (after.written_bytes, seconds / 2.0);
+    streaming("Writing 2+1 from the stage, and reading back", 3, &before, &rig.tallies(), rate, "");
+    Ok(())
+}
