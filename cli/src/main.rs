@@ -10,6 +10,7 @@ mod job;
 mod library;
 mod list;
 mod manifest;
+mod measure;
 mod order;
 mod print;
 mod recall;
@@ -92,6 +93,8 @@ enum Verb {
 enum Bench {
     /// Model a day of a whole plant, beside other policies
     Plant(entail_plant::Args),
+    /// Time a drive on named cartridges, beside the model's prediction
+    Drive(measure::Args),
 }
 
 fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
@@ -113,6 +116,7 @@ fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
         Verb::Doctor => library::doctor(context),
         Verb::Order(args) => order::run(args, json),
         Verb::Bench(Bench::Plant(args)) => entail_plant::run(args, json),
+        Verb::Bench(Bench::Drive(args)) => measure::run(context, args),
         Verb::Sim(verb) => sim::run(context, verb),
     }
 }

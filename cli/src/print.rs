@@ -80,8 +80,8 @@ pub fn notes(kind: &str, notes: &[Note]) {
     notes.iter().for_each(|note| log(format_args!("{kind} {note}")));
 }
 
-pub fn gb_per_drive_hour(bytes: u64, usage: &Usage) -> Option<f64> {
-    (usage.drive_seconds > 0.0).then(|| bytes as f64 / 1e9 / (usage.drive_seconds / 3600.0))
+pub fn gb_per_drive_hour(bytes: u64, drive_seconds: f64) -> Option<f64> {
+    (drive_seconds > 0.0).then(|| bytes as f64 / 1e9 / (drive_seconds / 3600.0))
 }
 
 /// How a job went, for people and for programs.
@@ -110,7 +110,7 @@ impl Told<'_> {
         value["mounts"] = json!(self.usage.map(|usage| usage.mounts));
         value["drives"] = json!(self.usage);
         value["gb_per_drive_hour"] =
-            json!(self.usage.and_then(|usage| gb_per_drive_hour(self.moved_bytes(), &usage)));
+            json!(self.usage.and_then(|usage| gb_per_drive_hour(self.moved_bytes(), usage.drive_seconds)));
         value
     }
 
@@ -140,7 +140,7 @@ impl Told<'_> {
         if let Some(usage) = self.usage {
             facts.push(count(usage.mounts, "mount"));
             let rate =
-                gb_per_drive_hour(self.moved_bytes(), &usage).filter(|_| self.moved_bytes() > 0);
+                gb_per_drive_hour(self.moved_bytes(), usage.drive_seconds).filter(|_| self.moved_bytes() > 0);
             let label = if self.simulated { " (modelled)" } else { "" };
             facts.extend(rate.map(|rate| format!("{rate:.1} GB per drive-hour{label}")));
         }

@@ -20,6 +20,7 @@ mod recall;
 mod shard;
 mod stage;
 mod tape;
+mod tour;
 mod write;
 
 use std::{

@@ -6,8 +6,8 @@ use entail_codec::{
     LabelId,
     block::{self, BlockSize, Carries, SOUND_RECORD_CRC, Trailer},
 };
-use entail_device::{Drive, Read, Written};
-use entail_order::{CostModel, Fit, Geometry};
+use entail_device::{Drive, Fault, Read, Written};
+use entail_order::{Experience, Geometry};
 use entail_wave::{Cancel, Failure, Usage};
 
 use crate::Shard;
@@ -18,8 +18,7 @@ pub struct Tape<'a> {
     pub shard: &'a Shard,
     pub label: LabelId,
     pub geometry: &'a Geometry,
-    /// Learns from each locate that is timed here.
-    pub fit: &'a mut Fit,
+    pub experience: &'a mut Experience,
     pub usage: &'a mut Usage,
     pub cancel: &'a Cancel,
 }
@@ -33,6 +32,22 @@ pub enum TapeError {
     Block { position: u64, problem: String },
     #[error(transparent)]
     Other(#[from] Failure),
+}
+
+impl TapeError {
+    /// Passes an error that leaves the rest of the cartridge worth trying.
+    pub(crate) fn spoils_only_blocks(self) -> Result<Self, Self> {
+        use Fault::{BlockCrc, Medium, NoEndOfData, PastEndOfData};
+        match &self {
+            Self::Block { .. } => Ok(self),
+            Self::Device(error)
+                if matches!(error.fault(), Medium | BlockCrc | NoEndOfData | PastEndOfData) =>
+            {
+                Ok(self)
+            }
+            _ => Err(self),
+        }
+    }
 }
 
 /// A label, an index or a fragment, where it lies.
@@ -60,18 +75,6 @@ impl Stored {
 }
 
 impl Tape<'_> {
-    pub(crate) fn cost_model(&self) -> CostModel {
-        self.fit.model()
-    }
-
-    pub(crate) fn locate(&mut self, from: u64, to: u64) -> Result<(), TapeError> {
-        let started = self.drive.now();
-        self.drive.locate(to)?;
-        let seconds = (self.drive.now() - started).as_secs_f64();
-        self.fit.observe(self.geometry, from, to, seconds);
-        Ok(())
-    }
-
     /// Reads a block to the start of `buffer`, and returns its payload.
     pub(crate) fn read<'b>(
         &mut self,
@@ -100,23 +103,6 @@ impl Tape<'_> {
             Read::EndOfData => "the data ends before it".to_owned(),
         };
         Err(TapeError::Block { position: expected.position, problem })
-    }
-
-    /// Passes over blocks that nobody wants, without stopping the tape.
-    pub(crate) fn read_through(
-        &mut self,
-        gap: Range<u64>,
-        block_size: BlockSize,
-        buffer: &mut [u8],
-    ) {
-        for _ in gap {
-            // The locate before the next wanted block puts right whatever goes wrong here.
-            match self.drive.read(buffer, block_size.record_bytes()) {
-                Ok(Read::Record { length, .. }) => self.usage.read_bytes += length as u64,
-                Ok(Read::Filemark) => {}
-                _ => return,
-            }
-        }
     }
 
     /// Writes the finished record that `buffer` starts with.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use entail_dataplane::{Engine, Tape, TapeError};
 use entail_device::{Drive, ElementKind, Fault, Medium, is_cleaning_barcode};
-use entail_order::{Fit, Geometry, Media};
+use entail_order::{Experience, Geometry, Media};
 use entail_wave::{Barcode, Cancel, Cause, Failure, Usage, Volume};
 
 use crate::{
@@ -226,17 +226,17 @@ impl Bay {
         self.admit(volume, access)?;
         let geometry = &self.loaded.as_ref().expect("it has just been admitted").geometry;
         let key = format!("{} {}", self.drive.identity().product, geometry.media());
-        let mut fit = self.site.roster.fit(&key).unwrap_or_else(|| Fit::new(geometry.media()));
+        let mut experience = self.site.roster.experience(&key).unwrap_or_else(|| Experience::new(geometry.media()));
         let result = work(&mut Tape {
             drive: &mut self.drive,
             shard: self.engine.shard(self.number),
             label: volume.label,
             geometry,
-            fit: &mut fit,
+            experience: &mut experience,
             usage: &mut self.usage,
             cancel: &self.site.settings.cancel,
         });
-        self.site.roster.update(|records| drop(records.fits.insert(key, fit)));
+        self.site.roster.update(|records| drop(records.experience.insert(key, experience)));
         result
     }
 

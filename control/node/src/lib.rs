@@ -9,6 +9,7 @@ pub mod dispatch;
 pub mod doctor;
 mod health;
 mod label;
+mod measure;
 mod operate;
 mod pairing;
 mod plant;
@@ -28,6 +29,7 @@ use entail_wave::{
     Tile, Upload, Usage, WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+pub use measure::Measured;
 pub use operate::{CartridgeFacts, DriveStatus, SelfTest};
 pub use pairing::{Survey, SurveyedLibrary, survey};
 use plant::Plant;

@@ -167,7 +167,7 @@ impl LocalNode {
         self.on_drive(serial, Bay::clean)
     }
 
-    fn on_cartridge<T: Send + 'static>(
+    pub(crate) fn on_cartridge<T: Send + 'static>(
         &self,
         barcode: &Barcode,
         only: Option<usize>,

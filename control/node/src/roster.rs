@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, io::Write, path::PathBuf};
 
-use entail_order::Fit;
+use entail_order::Experience;
 use entail_wave::Failure;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -41,7 +41,7 @@ pub struct Records {
     /// By serial number.
     pub drives: BTreeMap<String, DriveRecord>,
     /// Locate times, by drive product and media.
-    pub fits: BTreeMap<String, Fit>,
+    pub experience: BTreeMap<String, Experience>,
 }
 
 pub struct Roster {
@@ -69,8 +69,8 @@ impl Roster {
         self.records.lock().drives.get(serial).cloned().unwrap_or_default()
     }
 
-    pub fn fit(&self, key: &str) -> Option<Fit> {
-        self.records.lock().fits.get(key).cloned()
+    pub fn experience(&self, key: &str) -> Option<Experience> {
+        self.records.lock().experience.get(key).cloned()
     }
 
     pub fn update_drive(&self, serial: &str, change: impl FnOnce(&mut DriveRecord)) {

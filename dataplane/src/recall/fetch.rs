@@ -1,9 +1,8 @@
 //! The drive's half of a recall: reads fetches in serpentine order, one command after another.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
-use entail_device::Fault;
-use entail_order::{Approach, Geometry};
+use entail_order::Geometry;
 
 use super::plan::Fetch;
 use crate::{
@@ -37,42 +36,28 @@ impl Unread {
     ) -> Result<(), TapeError> {
         let mut done = vec![false; self.fetches.len()];
         let (extents, members) = self.extents(tape.geometry, all);
-        let mut last_failure = Ok(());
-        let mut tour = || {
-            let mut head = tape.drive.position()?;
-            let tour = entail_order::plan(tape.geometry, &tape.cost_model(), head, &extents);
-            let mut failures = 0;
-            for step in tour.steps {
-                let (extent, members) = (&extents[step.extent], members[step.extent].clone());
-                if matches!(step.approach, Approach::ReadThrough) && failures == 0 {
-                    let block_size = all[self.fetches[members.start].0].stored.block_size;
-                    tape.read_through(head..extent.start, block_size, &mut pool.take());
-                } else if let Err(error) = tape.locate(head, extent.start) {
-                    // The read that follows locates again, and takes the blame for its own blocks.
-                    spoils_only_blocks(error)?;
-                }
-                head = extent.end;
-                for member in members {
-                    let (number, problem) = &mut self.fetches[member];
-                    match read_one(tape, &all[*number], pool) {
-                        Ok(buffer) => {
-                            if !fetched(*number, buffer) {
-                                return Ok(());
-                            }
-                            (done[member], failures) = (true, 0);
+        let (mut last_failure, mut failures) = (Ok(()), 0);
+        let block_size = all.first().map(|fetch| fetch.stored.block_size).unwrap_or_default();
+        let result = tape.tour(&extents, block_size, |tape, extent| {
+            for member in members[extent].clone() {
+                let (number, problem) = &mut self.fetches[member];
+                match read_one(tape, &all[*number], pool) {
+                    Ok(buffer) => {
+                        if !fetched(*number, buffer) {
+                            return Ok(ControlFlow::Break(()));
                         }
-                        Err((_, error)) if failures == MAX_FAILURES_IN_A_ROW => return Err(error),
-                        Err((index, error)) => {
-                            let error = spoils_only_blocks(error)?;
-                            (*problem, failures) = (Some((index, error.to_string())), failures + 1);
-                            last_failure = Err(error);
-                        }
+                        (done[member], failures) = (true, 0);
+                    }
+                    Err((_, error)) if failures == MAX_FAILURES_IN_A_ROW => return Err(error),
+                    Err((index, error)) => {
+                        let error = error.spoils_only_blocks()?;
+                        (*problem, failures) = (Some((index, error.to_string())), failures + 1);
+                        last_failure = Err(error);
                     }
                 }
             }
-            Ok(())
-        };
-        let result = tour();
+            Ok(ControlFlow::Continue(()))
+        });
         let mut done = done.into_iter();
         self.fetches.retain(|_| done.next() == Some(false));
         result.and(last_failure)
@@ -99,24 +84,10 @@ fn read_one(tape: &mut Tape<'_>, fetch: &Fetch, pool: &Pool) -> Result<Buffer, (
     for index in fetch.blocks.clone() {
         match tape.read(&fetch.stored, index, &mut buffer[at..]).map(drop) {
             Err(error) if fetch.needs(index) => return Err((index, error)),
-            Err(error) => drop(spoils_only_blocks(error).map_err(|error| (index, error))?),
+            Err(error) => drop(error.spoils_only_blocks().map_err(|error| (index, error))?),
             Ok(()) => {}
         }
         at += fetch.stored.span(index).len();
     }
     Ok(buffer)
-}
-
-/// Passes an error that leaves the rest of the cartridge worth trying.
-fn spoils_only_blocks(error: TapeError) -> Result<TapeError, TapeError> {
-    use Fault::{BlockCrc, Medium, NoEndOfData, PastEndOfData};
-    match &error {
-        TapeError::Block { .. } => Ok(error),
-        TapeError::Device(device)
-            if matches!(device.fault(), Medium | BlockCrc | NoEndOfData | PastEndOfData) =>
-        {
-            Ok(error)
-        }
-        _ => Err(error),
-    }
 }

@@ -20,6 +20,7 @@ mod or_opt;
 mod patching;
 mod plan;
 mod problem;
+mod rivalry;
 mod runs;
 
 pub use cost::{Approach, CostModel};
@@ -27,4 +28,5 @@ pub use fit::Fit;
 pub use geometry::{Geometry, Position};
 pub use media::{Media, UnknownMedia};
 pub use plan::{Step, Tour, lower_bound, plan, price, sltf};
+pub use rivalry::{Experience, Orderer, Rivalry};
 pub use runs::ascending;
