@@ -12,8 +12,6 @@ use crate::node_failure;
 const IO_MEMORY_BYTES: usize = 16 << 20;
 /// With glommio's default, a busy shard sees a drive thread's wake-up 200 ms late.
 const PREEMPT_AFTER: Duration = Duration::from_millis(1);
-/// On Linux 6.12 under QEMU an idle shard can sleep through work that is ready. A timer bounds that.
-const HEARTBEAT: Duration = Duration::from_millis(50);
 
 type Job = Box<dyn FnOnce() -> Pin<Box<dyn Future<Output = ()>>> + Send>;
 
@@ -58,11 +56,6 @@ impl Shard {
             .spawn(move || async move {
                 NUMBER.set(number);
                 running.send(()).ok();
-                let _heartbeat = glommio::spawn_local(async {
-                    loop {
-                        glommio::timer::sleep(HEARTBEAT).await;
-                    }
-                });
                 while let Ok(job) = queue.recv_async().await {
                     glommio::spawn_local(job()).detach();
                 }
