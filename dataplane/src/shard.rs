@@ -1,6 +1,12 @@
 //! One pinned executor.
 
-use std::{cell::Cell, pin::Pin, time::Duration};
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    pin::Pin,
+    task::{Poll, Waker},
+    time::Duration,
+};
 
 use entail_wave::Failure;
 use glommio::{ExecutorJoinHandle, LocalExecutorBuilder, Placement};
@@ -10,8 +16,8 @@ use crate::node_failure;
 
 /// For stage reads and writes in flight. Beyond it glommio allocates from the heap.
 const IO_MEMORY_BYTES: usize = 16 << 20;
-/// With glommio's default, a busy shard sees a drive thread's wake-up 200 ms late.
-const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+/// How late a busy shard may see another thread's wake-up. A drive's buffer hides eighty times this.
+const PREEMPT_AFTER: Duration = Duration::from_millis(20);
 
 type Job = Box<dyn FnOnce() -> Pin<Box<dyn Future<Output = ()>>> + Send>;
 
@@ -34,6 +40,20 @@ pub struct Shard {
     core: usize,
     jobs: Option<flume::Sender<Job>>,
     thread: Option<ExecutorJoinHandle<()>>,
+    _nudger: flume::Sender<()>,
+}
+
+/// If glommio's preemption timer expires before it has run a single task, as when the shard loses its
+/// core at the wrong moment, it goes to sleep with tasks ready. A timer of its own cannot mend that,
+/// since it may be one of those tasks. So a thread wakes it regularly, until the sender is dropped.
+fn start_nudger(waker: Waker) -> flume::Sender<()> {
+    let (alive, stopped) = flume::bounded(0);
+    std::thread::spawn(move || {
+        while stopped.recv_timeout(PREEMPT_AFTER) == Err(flume::RecvTimeoutError::Timeout) {
+            waker.wake_by_ref();
+        }
+    });
+    alive
 }
 
 impl Shard {
@@ -55,17 +75,17 @@ impl Shard {
             .preempt_timer(PREEMPT_AFTER)
             .spawn(move || async move {
                 NUMBER.set(number);
-                running.send(()).ok();
+                running.send(poll_fn(|context| Poll::Ready(context.waker().clone())).await).ok();
                 while let Ok(job) = queue.recv_async().await {
                     glommio::spawn_local(job()).detach();
                 }
                 crate::stage::close_files().await;
             })
             .map_err(|error| refused(&error))?;
-        if started.recv().is_err() {
+        let Ok(waker) = started.recv() else {
             return Err(refused(&thread.join().expect_err("it never ran")));
-        }
-        Ok(Self { core, jobs: Some(jobs), thread: Some(thread) })
+        };
+        Ok(Self { core, jobs: Some(jobs), thread: Some(thread), _nudger: start_nudger(waker) })
     }
 
     /// Moves the calling thread to this shard's core, so that buffers change hands within its cache.
