@@ -17,6 +17,8 @@ use rustix::{
 };
 
 const SET_ID: u32 = 0o6000;
+/// Linux's limit on a value, and on a list of names.
+const MAX_XATTR_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
@@ -102,14 +104,13 @@ fn proc_path(folder: BorrowedFd<'_>, name: &[u8]) -> Vec<u8> {
     [format!("/proc/self/fd/{}/", folder.as_raw_fd()).as_bytes(), name].concat()
 }
 
-/// For calls that say how much room they need when given none.
+/// Nearly every list and value is short, and the kernel allocates as much room as it is offered.
 fn sized(call: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
-    let mut bytes = vec![0; call(&mut [])?];
-    if !bytes.is_empty() {
-        let length = call(&mut bytes)?;
-        bytes.truncate(length);
+    let fill = |room: &mut [u8]| call(room).map(|length| room[..length].to_vec());
+    match fill(&mut [0; 256]) {
+        Err(Errno::RANGE) => fill(&mut vec![0; MAX_XATTR_BYTES]),
+        filled => filled,
     }
-    Ok(bytes)
 }
 
 impl Handle<'_> {
