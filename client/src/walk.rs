@@ -48,8 +48,9 @@ impl Scope {
         if list.starts_with(&[0xFF, 0xFE]) || list.starts_with(&[0xFE, 0xFF]) {
             return Err(failed("it is in UTF-16; save it as UTF-8"));
         }
+        let end = [0, b'\n'].into_iter().find(|end| list.contains(end)).unwrap_or(b'\r');
         let mut listed = Vec::new();
-        for (line, text) in (1..).zip(list.split(|&byte| byte == if by_line { b'\n' } else { 0 })) {
+        for (line, text) in (1..).zip(list.split(|&byte| byte == end)) {
             let text = text.strip_suffix(b"\r").filter(|_| by_line).unwrap_or(text);
             if !(if by_line { text.trim_ascii() } else { text }).is_empty() {
                 listed.push(
