@@ -140,7 +140,7 @@ impl Bay {
 
     /// A blank cartridge cannot say which it is, so only one put in on request is taken for it.
     fn ask_operator(&mut self, barcode: &Barcode) -> Result<Duration, TapeError> {
-        if self.drive.has_cartridge()? {
+        if self.drive.has_cartridge_inside()? {
             let start = self.drive.load().and_then(|_| label::read(&mut self.drive));
             if matches!(start, Ok(Start::Label(label)) if label.barcode == barcode.0) {
                 return Ok(self.drive.now());
@@ -148,7 +148,7 @@ impl Bay {
             self.drive.unload()?;
         }
         tracing::warn!("put cartridge {barcode} in drive {}", self.serial());
-        while !self.drive.has_cartridge()? {
+        while !self.drive.has_cartridge_inside()? {
             self.site.settings.cancel.check()?;
             std::thread::sleep(Cancel::POLL);
         }
@@ -226,7 +226,8 @@ impl Bay {
         self.admit(volume, access)?;
         let geometry = &self.loaded.as_ref().expect("it has just been admitted").geometry;
         let key = format!("{} {}", self.drive.identity().product, geometry.media());
-        let mut experience = self.site.roster.experience(&key).unwrap_or_else(|| Experience::new(geometry.media()));
+        let mut experience =
+            self.site.roster.experience(&key).unwrap_or_else(|| Experience::new(geometry.media()));
         let result = work(&mut Tape {
             drive: &mut self.drive,
             shard: self.engine.shard(self.number),

@@ -146,6 +146,11 @@ impl Drive {
         Ok(self.link.readiness()?.is_none_or(|sense| !is_empty(&sense)))
     }
 
+    /// As [`Self::has_cartridge`], but one that has been ejected and not yet taken does not count.
+    pub fn has_cartridge_inside(&mut self) -> Result<bool, Error> {
+        Ok(self.link.readiness()?.is_none_or(|sense| !is_unloaded(&sense)))
+    }
+
     /// Makes the cartridge ready, sets our modes and goes to block 0. Harmless to repeat.
     pub fn load(&mut self) -> Result<Medium, Error> {
         self.forget_cartridge();
