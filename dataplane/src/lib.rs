@@ -35,7 +35,7 @@ use entail_codec::{chunk::Compression, keys::Lease};
 use entail_wave::{Cause, Failure, OnStaged, Tile, Upload};
 pub use recall::{Recall, Unread};
 pub use shard::{Shard, allowed_cores};
-pub use stage::MIN_STAGE_BYTES;
+pub use stage::{MIN_STAGE_BYTES, clear_stage};
 pub use tape::{Tape, TapeError};
 pub use write::{Unverified, Writing};
 

@@ -1,7 +1,7 @@
 //! The stage: a fixed number of slots on disk, each the size of a tile, for ciphertext that waits.
 //!
 //! Each shard grows a file of its own, but any shard may read or reuse any slot, so that the files
-//! together never pass the limit. Nothing here is synced, because nothing here is acknowledged.
+//! together keep to the limit. Nothing here is synced, because nothing here is acknowledged.
 
 use std::{
     cell::RefCell,
@@ -34,6 +34,17 @@ pub async fn close_files() {
     }
 }
 
+/// Deletes a stage's files. No engine may be using them.
+pub fn clear_stage(folder: &Path) -> std::io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "entail-stage") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
 #[derive(Default)]
 struct StageFile {
     slots: u64,
@@ -45,7 +56,6 @@ pub struct Stage {
     slots: usize,
     room: Arc<Semaphore>,
     files: Mutex<Vec<StageFile>>,
-    carving: Mutex<()>,
 }
 
 /// A slot, until this is dropped.
@@ -59,6 +69,8 @@ pub struct Slot {
 pub struct Share {
     stage: Arc<Stage>,
     slots: usize,
+    /// How many of them came out of the stage's own room.
+    taken: usize,
     room: Arc<Semaphore>,
 }
 
@@ -71,20 +83,9 @@ impl Stage {
             slots,
             room: Arc::new(Semaphore::new(slots)),
             files: Mutex::new((0..shards).map(|_| StageFile::default()).collect()),
-            carving: Mutex::default(),
         };
-        fs::create_dir_all(folder).and_then(|()| stage.clear()).map_err(|e| stage.failure(e))?;
+        fs::create_dir_all(folder).and_then(|()| clear_stage(folder)).map_err(|e| stage.failure(e))?;
         Ok(stage)
-    }
-
-    fn clear(&self) -> std::io::Result<()> {
-        for entry in fs::read_dir(&self.folder)? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "entail-stage") {
-                fs::remove_file(path)?;
-            }
-        }
-        Ok(())
     }
 
     pub fn slots(&self) -> usize {
@@ -132,19 +133,17 @@ impl Stage {
 
     /// Whatever happens to be free, for a wave that can do without.
     pub fn leftovers(self: &Arc<Self>) -> Share {
-        Share { stage: self.clone(), slots: 0, room: self.room.clone() }
+        Share { stage: self.clone(), slots: 0, taken: 0, room: self.room.clone() }
     }
 
     /// Sets aside up to `wanted` slots, so that no other wave can leave this one stuck half way.
-    /// It takes at most half of the stage, and waits only for two.
+    /// It takes at most half of the stage, and gets two even if that passes the limit: the tiles
+    /// that fill the stage may be waiting for this wave's drives.
     pub fn carve(self: &Arc<Self>, wanted: usize) -> Share {
-        let _alone = self.carving.lock();
-        let take = |taken| match taken {
-            0 | 1 => Some(self.room.acquire_blocking()),
-            _ => self.room.try_acquire(),
-        };
-        let slots = (0..wanted.min(self.slots / 2)).map_while(take).map(|r| r.forget()).count();
-        Share { stage: self.clone(), slots, room: Arc::new(Semaphore::new(slots)) }
+        let take = |_| self.room.try_acquire();
+        let taken = (0..wanted.min(self.slots / 2)).map_while(take).map(|r| r.forget()).count();
+        let slots = taken.max(wanted.min(2));
+        Share { stage: self.clone(), slots, taken, room: Arc::new(Semaphore::new(slots)) }
     }
 
     async fn open(&self, number: u64) -> Result<(Rc<DmaFile>, u64), Failure> {
@@ -174,7 +173,7 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        self.clear().ok();
+        clear_stage(&self.folder).ok();
     }
 }
 
@@ -233,6 +232,6 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.stage.room.add_permits(self.slots);
+        self.stage.room.add_permits(self.taken);
     }
 }

@@ -154,6 +154,9 @@ impl Home {
             state: self.path.join("node"),
             cancel: cancel.clone(),
         };
+        // What a killed process left must go even if this one needs no node. One that starts reports
+        // any trouble.
+        entail_node::clear_stage(&settings.stage).ok();
         let node = Arc::new(LazyNode { bus: self.bus(), settings, node: OnceLock::new() });
         let (lazy, xorb_bytes) = (node.clone(), xorb_size.0 as u32);
         let settings =

@@ -21,7 +21,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use entail_codec::{ArchiveId, block::BlockSize, chunk::Compression, keys::Lease};
 use entail_dataplane::Engine;
-pub use entail_dataplane::MIN_STAGE_BYTES;
+pub use entail_dataplane::{MIN_STAGE_BYTES, clear_stage};
 use entail_device::Bus;
 use entail_order::Media;
 use entail_wave::{
