@@ -6,8 +6,9 @@
 use std::{
     collections::HashMap,
     ffi::OsString,
+    fs::File,
     io::{self, Read},
-    os::fd::AsFd,
+    os::{fd::AsFd, unix::fs::FileExt},
     path::Path,
     process::{Command, Stdio},
     sync::mpsc,
@@ -29,6 +30,8 @@ use crate::{Home, Session, lock::Lock};
 const MAX_RUNNING_JOBS: usize = 32;
 /// The catalogue keeps this many of a job's notes.
 const NOTES_KEPT: usize = 1000;
+/// And this much of the end of what a failed command wrote to standard error.
+const COMPLAINT_BYTES: usize = 2048;
 
 /// Paths are absolute, since a runner works from elsewhere.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +89,13 @@ pub struct Outcome {
 
 pub type Job = entail_planner::Job<Summary, Outcome>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ground {
+    Fore,
+    /// Standard error is then a log in the home, where no file's name may be in clear.
+    Back,
+}
+
 impl Request {
     fn title(&self) -> String {
         let path =
@@ -109,11 +119,15 @@ impl Request {
 
     /// Does the work, and keeps no record of it.
     pub fn run(&self, home: &Home, client: Client<'_>) -> Result<Report> {
+        self.run_in(Ground::Fore, home, client)
+    }
+
+    fn run_in(&self, ground: Ground, home: &Home, client: Client<'_>) -> Result<Report> {
         match self {
             Self::Archive { source, collection, options } => {
                 let mut options = options.clone();
                 options.scope.private = home.private_folders();
-                source.archive(client, collection, &options).map(Report::Archived)
+                source.archive(ground, client, collection, &options).map(Report::Archived)
             }
             Self::Recall { version, folder, prefix, globs, overwrite, urgency } => {
                 let selector = Selector::new(prefix.clone(), globs)?;
@@ -128,6 +142,7 @@ impl Request {
 impl Source {
     fn archive(
         &self,
+        ground: Ground,
         client: Client<'_>,
         collection: &CollectionName,
         options: &ArchiveOptions,
@@ -148,6 +163,8 @@ impl Source {
                 // bash, since only pipefail tells that the first command of `dump | gzip` has failed.
                 let mut shell = Command::new("bash");
                 shell.args(["-o", "pipefail", "-c"]).arg(command).current_dir(folder);
+                let complaints = (ground == Ground::Back).then(|| divert_errors(&mut shell));
+                let complaints = complaints.transpose().map_err(failed)?;
                 let spawned = shell.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
                 let mut child =
                     spawned.map_err(|error| failed(format!("cannot run bash: {error}")))?;
@@ -155,7 +172,8 @@ impl Source {
                 let ended = || match child.wait().map_err(failed)? {
                     status if status.success() => Ok(()),
                     status => Err(failed(format!(
-                        "the command failed ({status}), so nothing was committed"
+                        "the command failed ({status}), so nothing was committed{}",
+                        complaints.as_ref().map(last_words).unwrap_or_default()
                     ))),
                 };
                 let archived = entail_client::archive_stream(
@@ -171,6 +189,20 @@ impl Source {
             }
         }
     }
+}
+
+fn divert_errors(command: &mut Command) -> io::Result<File> {
+    let file = File::from(rustix::fs::memfd_create("stderr", rustix::fs::MemfdFlags::CLOEXEC)?);
+    command.stderr(file.try_clone()?);
+    Ok(file)
+}
+
+fn last_words(file: &File) -> String {
+    let mut tail = [0; COMPLAINT_BYTES];
+    let start = file.metadata().map_or(0, |file| file.len().saturating_sub(tail.len() as u64));
+    let length = file.read_at(&mut tail, start).unwrap_or(0);
+    let lines = tail[..length].split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+    lines.map(|line| format!("\n  {}", entail_codec::entry::Escaped(line))).collect()
 }
 
 /// A read that finds nothing for a while counts as interrupted, so that the caller can be cancelled.
@@ -278,7 +310,7 @@ impl Home {
                     scope.spawn(move || {
                         let client =
                             Client { planner, progress: &Progress::default(), cancel: &cancel };
-                        results.send((id, request.run(self, client)))
+                        results.send((id, request.run_in(Ground::Back, self, client)))
                     });
                 }
                 if running.is_empty() {
