@@ -76,7 +76,7 @@ pub enum Urgency {
 
 #[derive(Clone, Debug, Default)]
 pub struct CommitOptions {
-    /// Ends the wait for the last pass.
+    /// Ends the waits for the collection and for the last pass.
     pub cancel: Cancel,
     /// From this version on. `None` keeps the collection's.
     pub compression: Option<Compression>,

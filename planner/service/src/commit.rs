@@ -25,7 +25,7 @@ use entail_codec::{
     keys::Lease,
     root::{Root, Run},
 };
-use entail_wave::{Outbox, TILE_BYTES, Upload};
+use entail_wave::{Cancel, Outbox, TILE_BYTES, Upload};
 use parking_lot::{Condvar, Mutex};
 
 use crate::{
@@ -108,7 +108,10 @@ impl Draft {
         options: CommitOptions,
     ) -> Result<Self> {
         let mut busy = shared.turns.busy.lock();
-        shared.turns.ended.wait_while(&mut busy, |busy| busy.contains(collection));
+        while busy.contains(collection) {
+            options.cancel.check()?;
+            shared.turns.ended.wait_for(&mut busy, Cancel::POLL);
+        }
         let head = shared.store.catalogue.transaction(|db| {
             db.withdraw_proposal(collection.as_str())?;
             db.head(collection.as_str())
