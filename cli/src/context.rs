@@ -11,7 +11,7 @@ use entail_home::{Home, Session};
 use entail_wave::{Barcode, Cancel, Usage};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::print;
 
@@ -72,6 +72,8 @@ impl Context {
             signal_hook::flag::register_conditional_default(signal, self.cancel.0.clone())?;
             signal_hook::flag::register(signal, self.cancel.0.clone())?;
         }
+        // A write past `ulimit -f` then fails like any other, rather than ending the process.
+        signal_hook::flag::register(SIGXFSZ, Cancel::default().0)?;
         Ok(())
     }
 
