@@ -310,7 +310,7 @@ impl Home {
                     scope.spawn(move || {
                         let client =
                             Client { planner, progress: &Progress::default(), cancel: &cancel };
-                        results.send((id, request.run_in(Ground::Back, self, client)))
+                        results.send((id, request.run_in(Ground::Back, self, client))).ok();
                     });
                 }
                 if running.is_empty() {

@@ -237,7 +237,7 @@ impl Bay {
             usage: &mut self.usage,
             cancel: &self.site.settings.cancel,
         });
-        self.site.roster.update(|records| drop(records.experience.insert(key, experience)));
+        self.site.roster.update(|records| _ = records.experience.insert(key, experience));
         result
     }
 

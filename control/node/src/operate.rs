@@ -115,7 +115,7 @@ impl LocalNode {
             service: bay.service(),
             identity: Some(bay.drive.identity().clone()),
             cartridge: bay.holds(),
-            features: Some(bay.drive.features().clone()),
+            features: Some(*bay.drive.features()),
             named_by_changer: (bay.site.robot.as_ref())
                 .map(|robot| element_of(&robot.lock().elements, &bay.serial()).is_some()),
             counters: bay.drive.counters().unwrap_or_default(),

@@ -55,7 +55,13 @@ pub struct Pages {
     store: Arc<Store>,
     collection: CollectionName,
     run: RunId,
-    unsaved: Mutex<(Vec<(i64, Vec<u8>)>, usize)>,
+    unsaved: Mutex<Unsaved>,
+}
+
+#[derive(Default)]
+struct Unsaved {
+    pages: Vec<(i64, Vec<u8>)>,
+    bytes: usize,
 }
 
 impl Pages {
@@ -66,20 +72,20 @@ impl Pages {
 
     fn add(&self, page: i64, entries: Vec<u8>) -> Result<()> {
         let mut unsaved = self.unsaved.lock();
-        unsaved.1 += entries.len();
-        unsaved.0.push((page, entries));
-        let due = unsaved.1 >= UNSAVED_BYTES;
+        unsaved.bytes += entries.len();
+        unsaved.pages.push((page, entries));
+        let due = unsaved.bytes >= UNSAVED_BYTES;
         drop(unsaved);
         if due { self.save() } else { Ok(()) }
     }
 
     pub fn save(&self) -> Result<()> {
         let mut unsaved = self.unsaved.lock();
-        if !unsaved.0.is_empty() {
+        if !unsaved.pages.is_empty() {
             self.store.catalogue.transaction(|db| {
                 db.add_draft(self.run, self.collection.as_str())?;
                 unsaved
-                    .0
+                    .pages
                     .iter()
                     .try_for_each(|(page, entries)| db.add_page(self.run, *page, entries))
             })?;

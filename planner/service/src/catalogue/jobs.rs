@@ -34,6 +34,8 @@ pub struct JobRow {
     pub outcome: Option<Vec<u8>>,
 }
 
+type Row = (i64, String, i64, Vec<u8>, Option<Vec<u8>>);
+
 impl Db<'_> {
     pub fn add_job(&mut self, state: JobState, request: Vec<u8>) -> Result<i64> {
         let sql = "INSERT INTO jobs (state, created, request) VALUES ($1, $2, $3) RETURNING id";
@@ -44,8 +46,7 @@ impl Db<'_> {
     /// The newest `limit` jobs up to `last`, newest first.
     pub fn jobs(&mut self, last: i64, limit: i64) -> Result<Vec<JobRow>> {
         let sql = "SELECT id, state, created, request, outcome FROM jobs WHERE id <= $1 ORDER BY id DESC LIMIT $2";
-        let rows: Vec<(i64, String, i64, Vec<u8>, Option<Vec<u8>>)> =
-            self.all(sql, args![last, limit])?;
+        let rows: Vec<Row> = self.all(sql, args![last, limit])?;
         (rows.into_iter())
             .map(|(id, state, created, request, outcome)| {
                 Ok(JobRow { id, state: state.parse().map_err(failed)?, created, request, outcome })
