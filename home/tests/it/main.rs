@@ -1,0 +1,13 @@
+//! A planner, a node and a simulated library in one process, driven through a home.
+
+mod cartridges;
+mod faults;
+mod format;
+mod health;
+mod loss;
+mod model;
+mod quirks;
+mod rig;
+mod sharing;
+mod sizes;
+mod tape;
