@@ -17,7 +17,7 @@ use crate::{
     stage::{Slot, Stage},
 };
 
-const PUTS_QUEUED: usize = 2;
+const PUTS_QUEUED: usize = 8;
 const WRITES_IN_FLIGHT: usize = 4;
 
 pub fn open(

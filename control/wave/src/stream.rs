@@ -67,11 +67,13 @@ pub struct Download {
 pub struct Hangup;
 
 impl Download {
-    const LANE_FRAMES: usize = 4;
+    /// For all lanes. A client's thread must have work for as long as its shard may wait for a core.
+    const FRAMES_QUEUED: usize = 32;
     const RECENT_TAGS: usize = 64;
 
     pub fn open(lanes: usize) -> (Self, Vec<flume::Receiver<Frame>>) {
-        let (lanes, ends) = (0..lanes).map(|_| flume::bounded(Self::LANE_FRAMES)).unzip();
+        let (lanes, ends) =
+            (0..lanes).map(|_| flume::bounded(Self::FRAMES_QUEUED.div_ceil(lanes))).unzip();
         (Self { lanes, recent: Arc::default() }, ends)
     }
 
@@ -88,7 +90,15 @@ impl Download {
         let mut recent = self.recent.lock();
         let known = recent.iter().position(|&(seen, _)| seen == tag);
         let lane = known.and_then(|at| recent.remove(at)).map(|(_, lane)| lane);
-        let lane = lane.unwrap_or_else(|| {
+        // Two long files that have landed in one lane are parted once another lane falls idle.
+        let shared =
+            |lane: usize| known != Some(0) && recent.front().is_some_and(|&(_, last)| last == lane);
+        let crowded = |lane: usize| {
+            shared(lane)
+                && self.lanes[lane].is_full()
+                && self.lanes.iter().any(flume::Sender::is_empty)
+        };
+        let lane = lane.filter(|&lane| !crowded(lane)).unwrap_or_else(|| {
             let age = |lane| recent.iter().position(|&(_, used)| used == lane);
             (0..self.lanes.len()).max_by_key(|&lane| age(lane).unwrap_or(usize::MAX)).unwrap_or(0)
         });

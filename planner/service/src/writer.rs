@@ -255,8 +255,24 @@ impl State {
             } else {
                 tiles.iter().take_while(within).count()
             };
-            tiles.drain(..count).collect::<Vec<_>>()
+            let mut run: Vec<_> = tiles.drain(..count).collect();
+            lead_with_the_tail(&mut run, tiles.make_contiguous());
+            run
         };
         shares.iter().map(|run| run.iter().flat_map(&mut cut).collect()).collect()
+    }
+}
+
+/// Where a cut leaves a sliver of a strand at the end of one run, the sliver becomes that strand's
+/// tail and opens the run. A recall reads the runs side by side, and would otherwise get nearly all of
+/// the strand before its start, too early to hash.
+fn lead_with_the_tail(run: &mut [Tile], rest: &mut [Tile]) {
+    let Some(strand) = rest.first().map(|tile| tile.strand) else { return };
+    let sliver = run.iter().rev().take_while(|tile| tile.strand == strand).count();
+    let bulk = rest.iter().take_while(|tile| tile.strand == strand).count();
+    if sliver < bulk && sliver < run.len() {
+        run.rotate_right(sliver);
+        run[..sliver].swap_with_slice(&mut rest[bulk - sliver..bulk]);
+        rest[..bulk].rotate_right(sliver);
     }
 }
