@@ -109,8 +109,9 @@ impl Told<'_> {
         value["simulated"] = json!(self.simulated);
         value["mounts"] = json!(self.usage.map(|usage| usage.mounts));
         value["drives"] = json!(self.usage);
-        value["gb_per_drive_hour"] =
-            json!(self.usage.and_then(|usage| gb_per_drive_hour(self.moved_bytes(), usage.drive_seconds)));
+        value["gb_per_drive_hour"] = json!(
+            self.usage.and_then(|usage| gb_per_drive_hour(self.moved_bytes(), usage.drive_seconds))
+        );
         value
     }
 
@@ -139,8 +140,8 @@ impl Told<'_> {
         }
         if let Some(usage) = self.usage {
             facts.push(count(usage.mounts, "mount"));
-            let rate =
-                gb_per_drive_hour(self.moved_bytes(), usage.drive_seconds).filter(|_| self.moved_bytes() > 0);
+            let rate = gb_per_drive_hour(self.moved_bytes(), usage.drive_seconds)
+                .filter(|_| self.moved_bytes() > 0);
             let label = if self.simulated { " (modelled)" } else { "" };
             facts.extend(rate.map(|rate| format!("{rate:.1} GB per drive-hour{label}")));
         }
