@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use entail_home::{CartridgeInfo, Home};
-use entail_planner::CartridgeState;
+use entail_planner::{Away, CartridgeState};
 use entail_wave::Barcode;
 use serde_json::json;
 
@@ -37,6 +37,16 @@ pub enum Verb {
     Thaw(Marked),
     /// Never write to one again, and read it only where parity cannot stand in
     Retire(Marked),
+    /// Say that one is gone for good, so that a repair rebuilds what it held
+    Lost {
+        #[arg(value_parser = barcode)]
+        barcode: Barcode,
+    },
+    /// Take that back
+    Found {
+        #[arg(value_parser = barcode)]
+        barcode: Barcode,
+    },
 }
 
 #[derive(clap::Args)]
@@ -54,7 +64,7 @@ fn table(cartridges: &[CartridgeInfo]) -> String {
         [
             c.barcode.to_string(),
             c.state.clone(),
-            c.place.replace('_', " "),
+            c.place.to_string(),
             print::size(c.used_bytes),
             note,
         ]
@@ -79,11 +89,18 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
             drop(session);
             return list(context, home, &barcodes);
         }
+        Verb::Lost { barcode } => return set_away(context, home, barcode, Some(Away::Lost)),
+        Verb::Found { barcode } => return set_away(context, home, barcode, None),
         Verb::Freeze(marked) => (CartridgeState::Frozen, marked),
         Verb::Thaw(marked) => (CartridgeState::Open, marked),
         Verb::Retire(marked) => (CartridgeState::Retired, marked),
     };
     home.session(&context.cancel)?.set_state(&barcode, state, &note)?;
+    list(context, home, &[barcode])
+}
+
+fn set_away(context: &Context, home: &Home, barcode: Barcode, away: Option<Away>) -> Result<()> {
+    home.session(&context.cancel)?.set_away(&barcode, away)?;
     list(context, home, &[barcode])
 }
 

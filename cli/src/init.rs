@@ -59,7 +59,7 @@ struct Simulated {
     sim_media: Media,
 }
 
-fn block_size(text: &str) -> Result<BlockSize, String> {
+pub fn block_size(text: &str) -> Result<BlockSize, String> {
     let bytes = text.parse::<ByteSize>()?.0;
     Ok(u32::try_from(bytes).unwrap_or(0).try_into()?)
 }

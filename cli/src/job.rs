@@ -14,7 +14,7 @@ use entail_home::{
     jobs::{Job, JobState, Request},
 };
 use entail_wave::Cancel;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
@@ -35,11 +35,14 @@ pub struct When {
     urgent: bool,
 }
 
+pub fn length_of_time(text: &str) -> Result<SignedDuration, jiff::Error> {
+    text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours())
+}
+
 fn deadline(text: &str) -> Result<Timestamp, &'static str> {
-    let length =
-        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let time =
-        length.and_then(|length| Timestamp::now().checked_add(length)).or_else(|_| text.parse());
+    let time = length_of_time(text)
+        .and_then(|length| Timestamp::now().checked_add(length))
+        .or_else(|_| text.parse());
     time.map_err(|_| "give a length of time such as 90m or 8h, or a time with its zone such as 2030-01-31T06:00Z")
 }
 

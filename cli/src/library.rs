@@ -61,7 +61,7 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
             context.emit(&elements, || elements.to_string().trim_end().to_owned())
         }
         Verb::Import { barcodes } => {
-            let imported = session()?.node()?.import(&barcodes)?;
+            let imported = session()?.import(&barcodes)?;
             let names: Vec<_> = imported.iter().map(ToString::to_string).collect();
             context.emit(&imported, || {
                 format!(
@@ -73,7 +73,7 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Export { barcodes } => {
             let (session, mut moved) = (session()?, Vec::new());
             for barcode in &barcodes {
-                let slot = session.node()?.export(barcode)?;
+                let slot = session.export(barcode)?;
                 moved.push(json!({ "barcode": barcode, "mail_slot": slot }));
                 if !context.json {
                     print::out(&format!("{barcode} is in mail slot {slot}."))?;

@@ -15,6 +15,7 @@ mod order;
 mod print;
 mod recall;
 mod sim;
+mod upkeep;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -65,6 +66,14 @@ enum Verb {
     Versions(list::VersionsArgs),
     /// Name the cartridges that hold a file
     Where(list::WhereArgs),
+    /// Is my data safe? Status 0 only if every stripe has its full margin
+    Status,
+    /// Read cartridges back against their digests. Status 1 if there is damage
+    Scrub(upkeep::ScrubArgs),
+    /// Rebuild damaged and lost fragments on other cartridges
+    Repair,
+    /// Make a catalogue from the cartridges and the key file alone
+    Rescue(upkeep::RescueArgs),
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
@@ -109,6 +118,10 @@ fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
         Verb::Ls(args) => list::run(context, args),
         Verb::Versions(args) => list::versions(context, args),
         Verb::Where(args) => list::whereabouts(context, args),
+        Verb::Status => upkeep::status(context),
+        Verb::Scrub(args) => upkeep::scrub(context, args),
+        Verb::Repair => upkeep::repair(context),
+        Verb::Rescue(args) => upkeep::rescue(context, args),
         Verb::Job(verb) => job::run(context, verb),
         Verb::Cartridge(verb) => cartridge::run(context, verb),
         Verb::Drive(verb) => drive::run(context, verb),

@@ -185,27 +185,18 @@ pub enum Compression {
 }
 
 /// Compresses chunks where that pays.
-pub struct Packer(Option<zstd::bulk::Compressor<'static>>);
+pub struct Packer(zstd::bulk::Compressor<'static>);
 
 impl Packer {
-    pub fn new(compression: Compression) -> Self {
-        Self(match compression {
-            Compression::Off => None,
-            Compression::Zstd { level } => {
-                Some(zstd::bulk::Compressor::new(level.into()).expect("zstd clamps its level"))
-            }
-        })
+    pub fn new(level: u8) -> Self {
+        Self(zstd::bulk::Compressor::new(level.into()).expect("zstd clamps its level"))
     }
 
-    /// Puts a chunk's stored bytes at the start of `out`, and returns its `packed_bytes`.
+    /// Returns a chunk's `packed_bytes`. Unless that is 0, `out` starts with what is to be stored.
     pub fn pack(&mut self, plain: &[u8], out: &mut [u8]) -> u16 {
         // zstd fails when the room is short, so a saving under 1/32 leaves the chunk raw.
         let room = &mut out[..plain.len() - plain.len().div_ceil(32)];
-        let packed = self.0.as_mut().and_then(|zstd| zstd.compress_to_buffer(plain, room).ok());
-        if packed.is_none() {
-            out[..plain.len()].copy_from_slice(plain);
-        }
-        packed.unwrap_or(0) as u16
+        self.0.compress_to_buffer(plain, room).unwrap_or(0) as u16
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ArchiveId, Error, LabelId, Time,
     block::{BlockSize, Carries, TRAILER_BYTES, Trailer},
-    stripe::Stripe,
+    stripe::{MAX_XORB_BYTES, StrandRange, Stripe},
 };
 
 pub const LABEL_RECORD_BYTES: usize = 4096;
@@ -66,4 +66,20 @@ pub struct Placed {
     pub block: u64,
     pub member: u8,
     pub stripe: Stripe,
+}
+
+impl Placed {
+    /// Whether its lists and lengths are what its code and the limits allow.
+    pub fn is_sound(&self) -> bool {
+        let Stripe { code, xorbs, digests, .. } = &self.stripe;
+        let fits = |table: &Vec<StrandRange>| {
+            let add = |sum: u64, piece: &StrandRange| {
+                sum.checked_add(piece.range.end.checked_sub(piece.range.start)?)
+            };
+            table.iter().try_fold(0, add).is_some_and(|bytes| bytes <= MAX_XORB_BYTES.into())
+        };
+        usize::from(self.member) < code.width()
+            && (xorbs.len(), digests.len()) == (code.k(), code.width())
+            && xorbs.iter().all(fits)
+    }
 }

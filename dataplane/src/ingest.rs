@@ -4,20 +4,18 @@ use std::sync::Arc;
 
 use entail_codec::{
     SealId, StrandId,
-    chunk::{
-        CHUNK_BYTES, Chunk, Chunks, Cipher, Compression, MAX_OBJECT_BYTES, Packer, Part, TAG_BYTES,
-    },
+    chunk::{CHUNK_BYTES, Chunk, Chunks, Cipher, Compression, MAX_OBJECT_BYTES, Part, TAG_BYTES},
     keys::{Leaf, Lease, Role},
 };
-use entail_wave::{Ack, Cut, Failure, OnStaged, Put, TILE_BYTES, Tile, Upload};
+use entail_wave::{Ack, Failure, OnStaged, TILE_BYTES, Tile, Upload};
 use glommio::io::DmaBuffer;
 
 use crate::{
     Shard, node_failure,
+    pack::{Chunked, Incoming, Piece},
     stage::{Slot, Stage},
 };
 
-const PUTS_QUEUED: usize = 8;
 const WRITES_IN_FLIGHT: usize = 4;
 
 pub fn open(
@@ -27,7 +25,7 @@ pub fn open(
     compression: Compression,
     mut staged: OnStaged,
 ) -> Upload {
-    let (puts, incoming) = flume::bounded::<Put>(PUTS_QUEUED);
+    let (puts, incoming) = Incoming::open(compression);
     let (replies, acks) = flume::unbounded();
     shard.spawn(async move || {
         let (writes, written) = flume::bounded::<Write>(WRITES_IN_FLIGHT - 1);
@@ -51,16 +49,16 @@ pub fn open(
             stage,
             writes,
             lease,
-            packer: Packer::new(compression),
+
             object: None,
             tile: Slot::buffer(),
             tile_offset: 0,
             tile_bytes: 0,
         };
         let sealing = async {
-            while let Ok(put) = incoming.recv_async().await {
-                let sealed = strand.put(&put).await?;
-                replies.send(Ok(Ack { sealed, spent: put })).ok();
+            while let Some(chunked) = incoming.next().await.transpose()? {
+                let sealed = strand.put(&chunked).await?;
+                replies.send(Ok(Ack { sealed, spent: chunked.put })).ok();
                 glommio::yield_if_needed().await;
             }
             strand.flush().await
@@ -89,7 +87,6 @@ struct Strand {
     stage: Arc<Stage>,
     writes: flume::Sender<Write>,
     lease: Lease,
-    packer: Packer,
     object: Option<Object>,
     tile: DmaBuffer,
     tile_offset: u64,
@@ -97,25 +94,22 @@ struct Strand {
 }
 
 impl Strand {
-    async fn put(&mut self, put: &Put) -> Result<Vec<Part>, Failure> {
-        let (mut sealed, mut data) = (Vec::new(), put.data.as_slice());
-        for &Cut { bytes, ends_object } in &put.cuts {
-            let whole = bytes > 0 && (ends_object || bytes.is_multiple_of(CHUNK_BYTES));
-            let Some(mut cut) = data.split_off(..bytes).filter(|_| whole) else {
-                return Err(node_failure("a client cut its stream inside a chunk"));
-            };
-            while let Some(plain) = cut.split_off(..cut.len().clamp(1, CHUNK_BYTES)) {
-                if self.tile_bytes + plain.len() + TAG_BYTES > TILE_BYTES {
-                    self.flush().await?;
-                }
-                sealed.extend(self.seal(plain, ends_object && cut.is_empty())?);
+    async fn put(&mut self, chunked: &Chunked) -> Result<Vec<Part>, Failure> {
+        let mut sealed = Vec::new();
+        for piece in &chunked.pieces {
+            let stored = chunked.stored(piece);
+            if self.tile_bytes + stored.len() + TAG_BYTES > TILE_BYTES {
+                self.flush().await?;
             }
+            sealed.extend(self.seal(piece, stored)?);
         }
         Ok(sealed)
     }
 
     /// Seals one chunk into the tile. After its last, an object is described by the part returned.
-    fn seal(&mut self, plain: &[u8], last: bool) -> Result<Option<Part>, Failure> {
+    fn seal(&mut self, piece: &Piece, stored: &[u8]) -> Result<Option<Part>, Failure> {
+        let Piece { plain, last, packed_bytes } = piece;
+        let (last, packed_bytes) = (*last, *packed_bytes);
         let object = match &mut self.object {
             Some(object) => object,
             None => {
@@ -134,7 +128,7 @@ impl Strand {
             return Err(node_failure("a client sent an object of more than 1 GiB"));
         }
         let room = &mut self.tile.as_bytes_mut()[self.tile_bytes..];
-        let packed_bytes = self.packer.pack(plain, room);
+        room[..stored.len()].copy_from_slice(stored);
         let chunk = Chunk { index: index as u32, last, plain_bytes: plain.len(), packed_bytes };
         object.cipher.seal(chunk, &mut room[..chunk.sealed_bytes()]);
         object.packed.push(packed_bytes);

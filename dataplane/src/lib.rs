@@ -15,6 +15,8 @@
 //! memory depends on the number of drives and not on the job.
 
 mod ingest;
+mod inspect;
+mod pack;
 mod pool;
 mod recall;
 mod shard;

@@ -84,7 +84,9 @@ impl Stage {
             room: Arc::new(Semaphore::new(slots)),
             files: Mutex::new((0..shards).map(|_| StageFile::default()).collect()),
         };
-        fs::create_dir_all(folder).and_then(|()| clear_stage(folder)).map_err(|e| stage.failure(e))?;
+        fs::create_dir_all(folder)
+            .and_then(|()| clear_stage(folder))
+            .map_err(|e| stage.failure(e))?;
         Ok(stage)
     }
 

@@ -8,7 +8,7 @@ use entail_codec::{
 };
 use entail_device::{Drive, Fault, Read, Written};
 use entail_order::{Experience, Geometry};
-use entail_wave::{Cancel, Failure, Usage};
+use entail_wave::{Cancel, Failure, Fragment, Usage};
 
 use crate::Shard;
 
@@ -60,6 +60,11 @@ pub(crate) struct Stored {
 }
 
 impl Stored {
+    pub fn fragment(fragment: &Fragment, block_size: BlockSize) -> Self {
+        let carries = Carries::Fragment { stripe: fragment.stripe, member: fragment.member };
+        Self { carries, block: fragment.block, bytes: fragment.bytes, block_size }
+    }
+
     pub fn blocks(&self) -> u32 {
         self.block_size.blocks(self.bytes)
     }

@@ -6,19 +6,40 @@ use entail_api::{Result, failed};
 use entail_codec::{LabelId, volume::FIRST_DATA_BLOCK};
 use entail_device::{Changer, ElementKind};
 use entail_node::SelfTest;
-use entail_planner::{Cartridge, CartridgeState};
+use entail_planner::{Away, Cartridge, CartridgeState};
 use entail_wave::{Barcode, Cause, Failure, Volume};
 use serde::Serialize;
 
 use crate::{Home, Session};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Place {
+    Slot,
+    Drive,
+    Picker,
+    MailSlot,
+    /// Where there is no changer.
+    Shelf,
+    Vaulted,
+    Lost,
+    /// Gone from the library, and nobody has said where.
+    Missing,
+}
+
+impl Place {
+    pub fn is_at_hand(self) -> bool {
+        matches!(self, Self::Slot | Self::Drive | Self::Picker | Self::Shelf)
+    }
+}
 
 #[derive(Debug, Serialize)]
 pub struct CartridgeInfo {
     pub barcode: Barcode,
     /// `blank` until it has been looked at.
     pub state: String,
-    /// `slot`, `drive`, `picker`, `mail_slot`, `shelf` (with no changer) or `absent`.
-    pub place: &'static str,
+    pub place: Place,
     pub used_bytes: u64,
     pub label: Option<String>,
     pub note: String,
@@ -29,15 +50,15 @@ impl Home {
     pub fn cartridges(&self) -> Result<Vec<CartridgeInfo>> {
         let pool = self.config.library.pool()?;
         let mut places: BTreeMap<_, _> =
-            pool.listed().into_iter().map(|barcode| (barcode, "shelf")).collect();
+            pool.listed().into_iter().map(|barcode| (barcode, Place::Shelf)).collect();
         if let Some(serial) = self.changer() {
             let elements =
                 Changer::open(self.bus(), &serial).and_then(|mut changer| changer.inventory());
             let place = |kind| match kind {
-                ElementKind::Slot => "slot",
-                ElementKind::Drive => "drive",
-                ElementKind::Picker => "picker",
-                ElementKind::MailSlot => "mail_slot",
+                ElementKind::Slot => Place::Slot,
+                ElementKind::Drive => Place::Drive,
+                ElementKind::Picker => Place::Picker,
+                ElementKind::MailSlot => Place::MailSlot,
             };
             let found = elements
                 .map_err(failed)?
@@ -58,7 +79,11 @@ impl Home {
         };
         let mut all = Vec::new();
         for cartridge in self.store.cartridges()? {
-            let place = places.remove(&cartridge.barcode).unwrap_or("absent");
+            let place = match (places.remove(&cartridge.barcode), cartridge.away) {
+                (_, Some(Away::Lost)) => Place::Lost,
+                (None, Some(Away::Vaulted)) => Place::Vaulted,
+                (place, _) => place.unwrap_or(Place::Missing),
+            };
             all.push(info(cartridge, place));
         }
         all.extend(
@@ -92,6 +117,27 @@ impl Session {
         }
         cartridge.set_state(state, note);
         self.home.store.save_cartridge(&cartridge)
+    }
+
+    /// Says that a cartridge is vaulted or lost or, with `None`, neither.
+    pub fn set_away(&self, barcode: &Barcode, away: Option<Away>) -> Result<()> {
+        self.home.store.save_cartridge(&Cartridge { away, ..self.record(barcode)? })
+    }
+
+    /// Moves a cartridge to a mail slot. From then on it counts as vaulted.
+    pub fn export(&self, barcode: &Barcode) -> Result<u16> {
+        let slot = self.node()?.export(barcode)?;
+        self.moved(barcode, Some(Away::Vaulted)).map(|()| slot)
+    }
+
+    pub fn import(&self, named: &[Barcode]) -> Result<Vec<Barcode>> {
+        let imported = self.node()?.import(named)?;
+        imported.iter().try_for_each(|barcode| self.moved(barcode, None)).map(|()| imported)
+    }
+
+    fn moved(&self, barcode: &Barcode, away: Option<Away>) -> Result<()> {
+        let known = self.home.store.cartridges()?.iter().any(|known| known.barcode == *barcode);
+        if known { self.set_away(barcode, away) } else { Ok(()) }
     }
 
     pub fn label(&self, barcode: &Barcode, erase: bool) -> Result<()> {

@@ -11,6 +11,7 @@ mod cartridges;
 pub mod config;
 pub mod jobs;
 mod lock;
+mod rescue;
 
 use std::{
     fs::{self, File},
@@ -20,7 +21,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use cartridges::CartridgeInfo;
+pub use cartridges::{CartridgeInfo, Place};
 use config::{Config, LibraryKind};
 use entail_api::{Result, failed};
 use entail_codec::block::BlockSize;
@@ -30,6 +31,7 @@ use entail_planner::{Service, Store, keyfile};
 use entail_sim::{Library, Spec};
 use entail_wave::Cancel;
 use lock::Lock;
+pub use rescue::RescueOptions;
 
 const CONFIG: &str = "entail.toml";
 const CATALOGUE: &str = "catalogue/catalogue.sqlite";
@@ -62,11 +64,7 @@ impl Home {
         spec: &Spec,
     ) -> Result<Self> {
         config.check()?;
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(path.join("catalogue"))
-            .map_err(at(path))?;
+        Self::make_folder(path)?;
         let _lock = Lock::take(path)?;
         if Self::exists(path) {
             return Err(failed(format!(
@@ -82,7 +80,20 @@ impl Home {
         if !key_file.exists() && !catalogue.exists() {
             keyfile::create(&key_file)?;
         }
-        drop(Store::open(&catalogue, &key_file, Some(block_size))?);
+        Self::furnish(path, config, block_size)
+    }
+
+    fn make_folder(path: &Path) -> Result<()> {
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path.join("catalogue"))
+            .map_err(at(path))
+    }
+
+    /// Adds the catalogue and the settings to a folder that has the keys.
+    fn furnish(path: &Path, config: &Config, block_size: BlockSize) -> Result<Self> {
+        drop(Store::open(&path.join(CATALOGUE), &path.join(KEY_FILE), Some(block_size))?);
         let write = || {
             fs::create_dir_all(path.join(&config.stage.path))?;
             let draft = path.join(CONFIG).with_extension("new");
@@ -92,7 +103,7 @@ impl Home {
             File::open(path)?.sync_all()
         };
         write().map_err(at(path))?;
-        Self::open(path)
+        Self::load(path)
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -102,6 +113,16 @@ impl Home {
                 path.display()
             )));
         }
+        if path.join(rescue::MARKER).exists() || !path.join(CATALOGUE).exists() {
+            return Err(failed(format!(
+                "{} has no whole catalogue; 'entail rescue' makes one from the cartridges",
+                path.display()
+            )));
+        }
+        Self::load(path)
+    }
+
+    fn load(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(at(path))?;
         let file = path.join(CONFIG);
         let config = Config::from_toml(&fs::read_to_string(&file).map_err(at(&file))?);

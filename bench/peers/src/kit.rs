@@ -118,7 +118,7 @@ pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 /// A virtual machine may hand free pages back to its host, and then pays several times over to use
 /// them again. Touching them first keeps that out of every contender's time.
 pub fn warm_memory(bytes: u64) {
-    let mut memory = vec![0u8; (bytes + 512 * MIB) as usize];
+    let mut memory = vec![0u8; (bytes + 512 * MIB).min(10 * GIB) as usize];
     memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
     std::hint::black_box(memory);
 }

@@ -29,6 +29,8 @@ enum Benchmark {
     Node,
     /// How many real-time drives one core streams. Needs 14 GiB
     Paced,
+    /// Scrub and repair on one core, beside a plain loop
+    Upkeep,
     /// Archive and recall of large files, beside restic and age with tar
     Large,
     /// The same for small files
@@ -54,6 +56,7 @@ fn main() -> anyhow::Result<()> {
         match benchmark {
             Benchmark::Node => node::unpaced(bench),
             Benchmark::Paced => node::paced(bench),
+            Benchmark::Upkeep => node::upkeep(bench),
             Benchmark::Large => tools::large(bench),
             Benchmark::Small => tools::small(bench),
             Benchmark::Huge => scale::huge(bench),

@@ -136,12 +136,26 @@ impl Rig {
     }
 }
 
-/// Bytes a second for read, CRC32C and GCM in a plain loop, a block at a time.
+/// Bytes a second for read, CRC32C and GCM in a plain loop.
 fn kernel_bound(bench: &Bench, bytes: u64) -> Result<f64> {
     let cipher = Cipher::new(&Secret([1; 32]), SealId([2; 16]));
     let chunk = Chunk { index: 0, last: false, plain_bytes: CHUNK_BYTES, packed_bytes: 0 };
     let mut block = vec![3; 4 * SEALED_CHUNK_BYTES];
     block.chunks_mut(SEALED_CHUNK_BYTES).for_each(|sealed| cipher.seal(chunk, sealed));
+    plain_loop(bench, bytes, block, |block| {
+        Ok(block
+            .chunks_mut(SEALED_CHUNK_BYTES)
+            .try_for_each(|sealed| cipher.open(chunk, sealed).map(drop))?)
+    })
+}
+
+/// Bytes a second for read, CRC32C and `work` on a file of copies of `block`, one at a time.
+fn plain_loop(
+    bench: &Bench,
+    bytes: u64,
+    mut block: Vec<u8>,
+    mut work: impl FnMut(&mut [u8]) -> Result<()> + Send,
+) -> Result<f64> {
     let (blocks, crc32c) = (bytes / block.len() as u64, entail_codec::crc32c(&block));
     let mut file = File::create_new(bench.path("bound"))?;
     (0..blocks).try_for_each(|_| file.write_all(&block))?;
@@ -150,9 +164,7 @@ fn kernel_bound(bench: &Bench, bytes: u64) -> Result<f64> {
             let position = number * block.len() as u64;
             file.read_exact_at(&mut block, position)?;
             ensure!(entail_codec::crc32c(&block) == crc32c);
-            block
-                .chunks_mut(SEALED_CHUNK_BYTES)
-                .try_for_each(|sealed| cipher.open(chunk, sealed).map(drop))?;
+            work(&mut block)?;
         }
         Ok(())
     };
@@ -258,4 +270,41 @@ pub fn paced(bench: &Bench) -> Result<()> {
     let rate = |_: &Tally, after: &Tally| (after.written_bytes, seconds / 2.0);
     streaming("Writing 2+1 from the stage, and reading back", 3, &before, &rig.tallies(), rate, "");
     Ok(())
+}
+
+pub fn upkeep(bench: &Bench) -> Result<()> {
+    let (bytes, mut digester) = (2 * GIB, entail_codec::Digester::default());
+    let bound = plain_loop(bench, bytes, vec![3; 256 << 10], |block| {
+        digester.update(block);
+        Ok(())
+    })?;
+    let rig = Rig::new(bench, &Config::default(), 4, Pace::Virtual)?;
+    rig.archive(bytes)?;
+    heading("Upkeep of 2 GiB on one core, per byte read");
+    let measure = |what: &str,
+                   prepare: &(dyn Fn() -> Result<()> + Sync),
+                   work: &(dyn Fn(&Session) -> Result<()> + Sync)| {
+        let per_byte = || {
+            prepare()?;
+            warm_memory(bytes);
+            let session = rig.session()?;
+            let (wall_s, cpu_s) = clocked(|| work(&session))?;
+            Ok(wall_s.max(cpu_s) / session.planner.park().read_bytes as f64)
+        };
+        let rate = 1.0 / bench.best(|| on_one_core(per_byte))?;
+        let measured = format!("{:.2} GB/s, {:.0}%", rate / 1e9, 100.0 * rate / bound);
+        row(
+            what,
+            &measured,
+            &format!("read, CRC32C and BLAKE3 {:.2} GB/s", bound / 1e9),
+            Some(("80%", rate >= 0.8 * bound)),
+        );
+        anyhow::Ok(())
+    };
+    measure("`scrub`", &|| Ok(()), &|session| {
+        Ok(session.planner.scrub(&Default::default(), |_| ()).map(drop)?)
+    })?;
+    measure("`repair` of a lost cartridge", &|| rig.lose_a_data_cartridge(), &|session| {
+        Ok(session.planner.repair().map(drop)?)
+    })
 }

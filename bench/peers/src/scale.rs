@@ -45,5 +45,7 @@ pub fn million(bench: &Bench) -> Result<()> {
         Some(("1.5x its time", own_s <= 1.5 * find_s && mounts == 0)),
     );
     bench.sh("rm -r source")?;
-    peak(bench, "`recall`", "entail recall c copy")
+    peak(bench, "`recall`", "entail recall c copy")?;
+    bench.sh("rm -r copy home/catalogue")?;
+    peak(bench, "`rescue`", "entail rescue")
 }

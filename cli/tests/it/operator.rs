@@ -38,7 +38,7 @@ fn a_cartridge_leaves_and_returns_through_the_mail_slots() {
     site.ok(&format!("library export {barcode}"));
     assert_eq!(place(), "mail_slot");
     site.ok(&format!("sim take {barcode}"));
-    assert_eq!(place(), "absent");
+    assert_eq!(place(), "vaulted");
     assert_ne!(site.assert_intact()["decoded_bytes"], 0);
     site.fails(&format!("library import {barcode}"), "not in a mail slot");
     site.sh(&format!("entail sim insert {barcode}; entail library import"));

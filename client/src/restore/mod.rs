@@ -96,6 +96,14 @@ enum State {
     Failed,
 }
 
+/// The destination itself, as it was found.
+#[derive(Clone, Copy)]
+struct Top {
+    was_empty: bool,
+    /// It holds nothing but what this recall puts there. Any other keeps its own attributes.
+    is_ours: bool,
+}
+
 struct Restore<'a> {
     client: Client<'a>,
     destination: Destination,
@@ -116,10 +124,17 @@ pub fn recall(
     let mut next = selection.next_round()?;
     let open = || {
         std::fs::create_dir_all(folder)?;
-        io::Result::Ok((Tree::open(folder)?, std::fs::read_dir(folder)?.next().is_none()))
+        let names = std::fs::read_dir(folder)?
+            .map(|entry| Ok(EntryPath(entry?.file_name().into_encoded_bytes())));
+        io::Result::Ok((Tree::open(folder)?, names.collect::<io::Result<Vec<_>>>()?))
     };
-    let (tree, was_empty) =
-        open().map_err(|error| failed(format!("{}: {error}", folder.display())))?;
+    let (tree, names) = open().map_err(|error| failed(format!("{}: {error}", folder.display())))?;
+    let first_round = next.as_deref().unwrap_or_default();
+    let is_ours = |name: &EntryPath| {
+        place::is_draft(&name.0)
+            || first_round.binary_search_by(|entry| entry.path.cmp(name)).is_ok()
+    };
+    let top = Top { was_empty: names.is_empty(), is_ours: names.iter().all(is_ours) };
     let destination = Destination { tree, overwrite: options.overwrite };
     let restore = Restore {
         client,
@@ -132,7 +147,7 @@ pub fn recall(
         (Recalled::new(&selection.version), client.planner.recall(options.urgency)?);
     let (mut folders, mut first_names) = (Vec::new(), HashMap::new());
     while let Some(entries) = next {
-        let states = restore.make_folders(&entries, was_empty, &mut folders);
+        let states = restore.make_folders(&entries, top, &mut folders);
         restore.look(&entries, &states)?;
         choose_links(&entries, &states, &mut first_names);
         let fetched = restore.fetch(&entries, &states, &mut *session);
@@ -223,12 +238,11 @@ impl Restore<'_> {
         }
     }
 
-    /// `folders` gets those that are to have their attributes at the end. The top one is the user's
-    /// own, and is left alone unless it was empty.
+    /// `folders` gets those that are to have their attributes at the end.
     fn make_folders(
         &self,
         entries: &[Entry],
-        was_empty: bool,
+        top: Top,
         folders: &mut Vec<Entry>,
     ) -> Vec<Mutex<State>> {
         let mut destination = self.destination.clone();
@@ -237,9 +251,9 @@ impl Restore<'_> {
             let entry: &Entry = entry;
             while new_folders.pop_if(|folder| !entry.path.is_within(folder)).is_some() {}
             if entry.kind != Kind::Directory {
-                return State::Unknown(was_empty || !new_folders.is_empty());
+                return State::Unknown(top.was_empty || !new_folders.is_empty());
             }
-            if entry.path.0.is_empty() && !was_empty {
+            if entry.path.0.is_empty() && !top.is_ours {
                 return State::Present;
             }
             match destination.make_folder(&entry.path, 0o700) {

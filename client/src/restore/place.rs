@@ -21,6 +21,8 @@ use crate::{
     tree::Tree,
 };
 
+const DRAFT_PREFIX: &str = ".entail-";
+
 #[derive(Clone)]
 pub struct Destination {
     pub tree: Tree,
@@ -34,7 +36,11 @@ fn in_the_way() -> io::Error {
 /// The name under which something is made. A later run arrives at the same one, and so clears away
 /// what a killed run left.
 fn draft_name(name: &[u8]) -> String {
-    format!(".entail-{}.part", hex::encode(&Sha256::digest(name)[..12]))
+    format!("{DRAFT_PREFIX}{}.part", hex::encode(&Sha256::digest(name)[..12]))
+}
+
+pub fn is_draft(name: &[u8]) -> bool {
+    name.starts_with(DRAFT_PREFIX.as_bytes())
 }
 
 /// Makes something under its draft name, in place of any leftover.

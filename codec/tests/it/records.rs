@@ -5,7 +5,7 @@ use aes_gcm::{
 use entail_codec::{
     Error, LabelId, SealId, StripeId,
     block::{Carries, SOUND_RECORD_CRC, Trailer},
-    chunk::{CHUNK_BYTES, Chunk, Chunks, Cipher, Compression, Packer, Unpacker},
+    chunk::{CHUNK_BYTES, Chunk, Chunks, Cipher, Packer, Unpacker},
     crc32c, decode,
     entry::{Entry, EntryPath, SealedEntry},
     keys::{KeyTree, Secret},
@@ -49,7 +49,7 @@ fn a_chunk_opens_only_as_what_it_was_sealed_as() {
 
 #[test]
 fn text_is_compressed_and_noise_is_left_raw() {
-    let mut packer = Packer::new(Compression::Zstd { level: 1 });
+    let mut packer = Packer::new(1);
     let (mut out, mut back) = (vec![0; CHUNK_BYTES], vec![0; CHUNK_BYTES]);
     let text = b"line of text 123".repeat(CHUNK_BYTES / 16);
     let packed_bytes = usize::from(packer.pack(&text, &mut out));
@@ -60,7 +60,6 @@ fn text_is_compressed_and_noise_is_left_raw() {
 
     blake3::Hasher::new().finalize_xof().fill(&mut back);
     assert_eq!(packer.pack(&back, &mut out), 0);
-    assert_eq!(out, back);
 }
 
 #[test]

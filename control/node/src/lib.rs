@@ -8,6 +8,7 @@ mod bay;
 pub mod dispatch;
 pub mod doctor;
 mod health;
+mod inspect;
 mod label;
 mod measure;
 mod operate;
@@ -25,8 +26,8 @@ pub use entail_dataplane::{MIN_STAGE_BYTES, clear_stage};
 use entail_device::Bus;
 use entail_order::Media;
 use entail_wave::{
-    Barcode, Cancel, Cause, Download, Failure, Inventory, Node, OnStaged, ReadReport, ReadWave,
-    Tile, Upload, Usage, WriteReport, WriteWave,
+    Barcode, Cancel, Cause, Contents, Download, Failure, Inventory, Node, OnStaged, ReadReport,
+    ReadWave, ScrubMount, Scrubbed, Tile, Upload, Usage, WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub use measure::Measured;
@@ -124,6 +125,14 @@ impl Node for LocalNode {
 
     fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport {
         waves::read(&self.plant, &self.engine, &wave, downloads)
+    }
+
+    fn scrub(&self, mounts: Vec<ScrubMount>) -> Vec<Scrubbed> {
+        inspect::scrub(&self.plant, mounts)
+    }
+
+    fn contents(&self, barcodes: &[Barcode]) -> Vec<Result<Option<Contents>, Failure>> {
+        inspect::contents(&self.plant, barcodes)
     }
 
     fn dismount(&self, barcode: &Barcode) {

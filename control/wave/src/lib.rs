@@ -4,6 +4,7 @@
 //! version or a purpose. A node does what it can of a wave and reports the rest; choosing other
 //! cartridges, or turning to parity, is the planner's job.
 
+mod inspect;
 mod outbox;
 mod read;
 mod stream;
@@ -19,6 +20,7 @@ use std::{
 
 use entail_codec::{LabelId, chunk::Compression, keys::Lease};
 use entail_order::Media;
+pub use inspect::*;
 pub use outbox::Outbox;
 pub use read::*;
 use serde::{Deserialize, Serialize};
@@ -39,6 +41,11 @@ pub trait Node: Send + Sync {
 
     /// `downloads` has one for each of the wave's streams.
     fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport;
+
+    fn scrub(&self, mounts: Vec<ScrubMount>) -> Vec<Scrubbed>;
+
+    /// `None` for a blank cartridge.
+    fn contents(&self, barcodes: &[Barcode]) -> Vec<Result<Option<Contents>, Failure>>;
 
     /// Puts a cartridge back in its slot, if it is in a drive.
     fn dismount(&self, barcode: &Barcode);

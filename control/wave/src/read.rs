@@ -7,7 +7,7 @@ use entail_codec::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Volume};
+use crate::{Failure, Tile, Volume};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadWave {
@@ -29,6 +29,8 @@ pub struct Target {
     pub terms: Vec<Term>,
     /// Ascending, and not overlapping.
     pub pieces: Vec<Piece>,
+    /// In place of pieces: bytes, from the start of a block, to be left in the stage as they are.
+    pub bytes: Option<Range<u32>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -98,6 +100,8 @@ impl Piece {
 pub struct ReadReport {
     /// Every chunk that touches none of these was delivered, once. No other was.
     pub missed: Vec<Missed>,
+    /// By target. The planner releases them.
+    pub staged: Vec<(usize, Tile)>,
     pub damage: Vec<Damage>,
     /// The volumes that could not be read to the end.
     pub failures: Vec<(usize, Failure)>,

@@ -13,7 +13,8 @@ use crate::{Failure, Volume};
 /// The most that a tile holds, and the room that each takes in the stage.
 pub const TILE_BYTES: usize = 1 << 20;
 
-/// Whole sealed chunks of a strand, waiting in a node's stage.
+/// Ciphertext waiting in a node's stage: whole sealed chunks of a strand, or part of a rebuilt
+/// fragment, whose strand is then all zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tile {
     pub strand: StrandId,
@@ -36,17 +37,14 @@ pub struct WriteWave {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StripePlan {
-    pub id: StripeId,
-    pub code: Code,
-    pub xorbs: Vec<Vec<Tile>>,
-    pub roots: Vec<Part>,
-    /// Known if an earlier wave wrote some of the members.
-    pub digests: Option<Vec<Digest>>,
+    /// It has digests only if an earlier wave wrote some of the members.
+    pub stripe: Stripe,
+    /// By member. A parity with none is encoded from those of the xorbs.
+    pub tiles: Vec<Vec<Tile>>,
 }
 
 impl StripePlan {
-    /// The descriptor, with no digests unless they are known.
-    pub fn describe(&self) -> Stripe {
+    pub fn new(id: StripeId, code: Code, mut xorbs: Vec<Vec<Tile>>, roots: Vec<Part>) -> Self {
         let table = |tiles: &Vec<Tile>| {
             let mut table: Vec<StrandRange> = Vec::new();
             for tile in tiles {
@@ -60,13 +58,15 @@ impl StripePlan {
             }
             table
         };
-        Stripe {
-            id: self.id,
-            code: self.code,
-            xorbs: self.xorbs.iter().map(table).collect(),
-            digests: self.digests.clone().unwrap_or_default(),
-            roots: self.roots.clone(),
-        }
+        let stripe = Stripe {
+            id,
+            code,
+            xorbs: xorbs.iter().map(table).collect(),
+            digests: Vec::new(),
+            roots,
+        };
+        xorbs.resize(code.width(), Vec::new());
+        Self { stripe, tiles: xorbs }
     }
 }
 

@@ -18,8 +18,8 @@ use std::{
     },
 };
 
-use entail_codec::stripe::Coefficient;
-use entail_wave::{Damage, Download, Failure, Missed, ReadReport, ReadWave};
+use entail_codec::{StrandId, stripe::Coefficient};
+use entail_wave::{Damage, Download, Failure, Missed, ReadReport, ReadWave, Tile};
 pub use fetch::Unread;
 use open::{Halves, Opener};
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ use crate::{
     Engine, Tape, TapeError,
     pool::{Buffer, MARGIN_BYTES, Pool},
     shard::{self, Task},
-    stage::Share,
+    stage::{Share, Stage},
 };
 
 /// Between a drive's thread and its shard.
@@ -52,6 +52,8 @@ struct Shared {
     windows: Vec<Window>,
     delivered: Vec<AtomicBool>,
     rejected: Mutex<Vec<Missed>>,
+    staged: Mutex<Vec<(usize, Tile)>>,
+    stage: Arc<Stage>,
     fetches: Vec<Vec<Fetch>>,
     /// The volumes that are in a drive, or on their way to one.
     streaming: Vec<AtomicBool>,
@@ -88,6 +90,8 @@ impl Recall {
             outlet_rooms: (0..outlets).map(|_| Room::new(OUTLET_WINDOWS)).collect(),
             sum_room: Room::new(SUM_WINDOWS),
             rejected: Mutex::default(),
+            staged: Mutex::default(),
+            stage: engine.stage.clone(),
             sums: Mutex::default(),
             turn: AtomicUsize::new(0),
             halves: Halves::default(),
@@ -156,6 +160,7 @@ impl Recall {
         let ended: Vec<_> = self.outlets.into_iter().map(Task::join).collect();
         let shared = self.shared;
         shared.sums.lock().clear();
+        report.staged = std::mem::take(&mut shared.staged.lock());
         report.missed = std::mem::take(&mut shared.rejected.lock());
         for (window, delivered) in shared.windows.iter().zip(&shared.delivered) {
             match report.missed.last_mut() {
@@ -177,6 +182,15 @@ impl Recall {
 }
 
 impl Shared {
+    async fn keep(&self, window: &Window, bytes: Bytes) -> Result<(), Failure> {
+        let slot = self.stage.slot().await;
+        let crc32c = bytes.store(&slot).await?;
+        let (offset, bytes) = (window.range.start.into(), window.range.len() as u32);
+        let tile = Tile { strand: StrandId([0; 16]), offset, bytes, crc32c, slot: slot.keep() };
+        self.staged.lock().push((window.target, tile));
+        Ok(())
+    }
+
     async fn outlet(
         &self,
         queue: flume::Receiver<(usize, Held)>,
@@ -195,6 +209,11 @@ impl Shared {
                 let window = &self.windows[number];
                 let target = &self.wave.targets[window.target];
                 let (bytes, download) = (held.take(pool).await?, &downloads[target.stream]);
+                if target.bytes.is_some() {
+                    self.keep(window, bytes).await?;
+                    self.delivered[number].store(true, Relaxed);
+                    continue;
+                }
                 let Ok(failed) = opener.deliver(window, &target.pieces, bytes, download).await
                 else {
                     if downloads.iter().all(Download::is_closed) {

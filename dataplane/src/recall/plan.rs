@@ -5,10 +5,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use entail_codec::{
-    block::Carries,
-    stripe::{Coefficient, LANE_BYTES},
-};
+use entail_codec::stripe::{Coefficient, LANE_BYTES};
 use entail_wave::{Fragment, ReadWave, TILE_BYTES};
 
 use crate::tape::Stored;
@@ -61,9 +58,11 @@ pub fn windows(wave: &ReadWave) -> Vec<Window> {
     let window_bytes = payload_bytes * window_blocks(wave);
     let mut windows: Vec<Window> = Vec::new();
     for (number, target) in wave.targets.iter().enumerate() {
-        for piece in &target.pieces {
+        for piece in
+            target.pieces.iter().map(|piece| piece.start..piece.end()).chain(target.bytes.clone())
+        {
             let mut start = piece.start - piece.start % payload_bytes;
-            let piece_end = piece.end().next_multiple_of(LANE_BYTES as u32);
+            let piece_end = piece.end.next_multiple_of(LANE_BYTES as u32);
             while start < piece_end {
                 let cell = start / window_bytes;
                 let end = piece_end.min((cell + 1) * window_bytes);
@@ -126,10 +125,7 @@ pub fn fetches(wave: &ReadWave, windows: &[Window]) -> Vec<Vec<Fetch>> {
                 ..block_size.blocks(window.range.end.min(fragment.bytes));
             let cell = (fragment.block, blocks.start / window_blocks(wave));
             let fetch = volumes[fragment.volume].entry(cell).or_insert_with(|| {
-                let carries =
-                    Carries::Fragment { stripe: fragment.stripe, member: fragment.member };
-                let stored =
-                    Stored { carries, block: fragment.block, bytes: fragment.bytes, block_size };
+                let stored = Stored::fragment(&fragment, block_size);
                 Fetch {
                     fragment,
                     stored,

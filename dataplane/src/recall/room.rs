@@ -42,6 +42,14 @@ impl Bytes {
         Self { buffer, range: data.start..data.start + length }
     }
 
+    /// Returns their CRC32C.
+    pub async fn store(mut self, slot: &Slot) -> Result<u32, Failure> {
+        let (mut buffer, length) = (Slot::buffer(), self.range.len());
+        buffer.as_bytes_mut()[..length].copy_from_slice(self.data());
+        drop(self);
+        slot.write(buffer, length).await
+    }
+
     pub fn data(&mut self) -> &mut [u8] {
         &mut self.buffer[self.range.clone()]
     }
@@ -83,7 +91,7 @@ impl Room {
 
     pub async fn hold(
         &self,
-        mut bytes: Bytes,
+        bytes: Bytes,
         wanted: Wanted,
         share: &Share,
         Delay(delay): &mut Delay,
@@ -115,10 +123,8 @@ impl Room {
                 Ok(Held::Memory(bytes, place))
             }
             Err(slot) => {
-                let (mut buffer, length) = (Slot::buffer(), bytes.range.len());
-                buffer.as_bytes_mut()[..length].copy_from_slice(bytes.data());
-                drop(bytes);
-                Ok(Held::Staged { crc32c: slot.write(buffer, length).await?, slot, bytes: length })
+                let length = bytes.range.len();
+                Ok(Held::Staged { crc32c: bytes.store(&slot).await?, slot, bytes: length })
             }
         }
     }

@@ -43,7 +43,7 @@ impl Digests {
         if first == digest {
             Ok(())
         } else {
-            Err(node_failure("a fragment came out differently twice; check this machine's memory"))
+            Err(node_failure("a fragment does not have the digest that it had before"))
         }
     }
 

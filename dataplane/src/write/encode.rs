@@ -22,12 +22,12 @@ pub struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub fn new(stage: &'a Arc<Stage>, pool: &Pool, stripe: &'a StripePlan, member: usize) -> Self {
-        let k = stripe.code.k();
-        let terms: Vec<_> = if member < k {
-            vec![(Coefficient::ONE, &stripe.xorbs[member])]
+        let (code, k) = (stripe.stripe.code, stripe.stripe.code.k());
+        let terms: Vec<_> = if member < k || !stripe.tiles[member].is_empty() {
+            vec![(Coefficient::ONE, &stripe.tiles[member])]
         } else {
-            let coefficients = stripe.code.coefficients(member, &Vec::from_iter(0..k));
-            coefficients.into_iter().zip(&stripe.xorbs).collect()
+            let coefficients = code.coefficients(member, &Vec::from_iter(0..k));
+            coefficients.into_iter().zip(&stripe.tiles).collect()
         };
         let ahead = TILES_AHEAD.div_ceil(terms.len());
         let xorb = |tiles: &'a Vec<Tile>| Xorb {

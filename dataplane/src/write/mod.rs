@@ -52,7 +52,7 @@ pub struct Unverified {
 
 impl Writing {
     pub fn start(engine: &Engine, wave: Arc<WriteWave>) -> Self {
-        let stripes: Arc<[Stripe]> = wave.stripes.iter().map(|plan| plan.describe()).collect();
+        let stripes: Arc<[Stripe]> = wave.stripes.iter().map(|plan| plan.stripe.clone()).collect();
         let digests = Arc::new(Digests::default());
         for (stripe, descriptor) in stripes.iter().enumerate() {
             for (member, &digest) in descriptor.digests.iter().enumerate() {
@@ -156,14 +156,7 @@ impl Writing {
         tape.drive.rewind()?;
         let mut buffer = self.pool.take();
         for (stored, digest) in &written.contents {
-            let mut digester = Digester::default();
-            for index in 0..stored.blocks() {
-                digester.update(tape.read(stored, index, &mut buffer)?);
-            }
-            if digester.finish() != *digest {
-                let problem = "the fragment that starts here fails its digest".to_owned();
-                return Err(TapeError::Block { position: stored.block, problem });
-            }
+            tape.check(stored, digest, &mut buffer)?;
         }
         Ok(written.pass.clone())
     }

@@ -11,3 +11,4 @@ mod rig;
 mod sharing;
 mod sizes;
 mod tape;
+mod upkeep;

@@ -270,7 +270,7 @@ impl Rig {
     pub fn assert_no_operator_needed(&self) {
         assert_eq!(self.ready_drives().len(), self.serials().len(), "{:#?}", self.drives());
         for cartridge in self.home.cartridges().unwrap() {
-            assert_eq!(cartridge.place, "slot", "{cartridge:?}");
+            assert_eq!(cartridge.place, entail_home::Place::Slot, "{cartridge:?}");
         }
     }
 

@@ -36,7 +36,7 @@ use crate::{
 };
 
 /// A run's pages are about this long, so that finding one path opens few entries.
-const PAGE_BYTES: usize = 64 << 10;
+pub const PAGE_BYTES: usize = 64 << 10;
 /// Pages wait in memory until there are this many bytes of them, or a pass is about to be recorded.
 const UNSAVED_BYTES: usize = 8 << 20;
 /// A draft's page number is its batch and then this many bits: the checkpoints, and last the entries.

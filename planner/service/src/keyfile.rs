@@ -25,9 +25,13 @@ pub fn load(path: &Path) -> Result<KeyTree> {
     KeyTree::from_bytes(&bytes).map_err(|error| failure(&error))
 }
 
-/// Makes the keys of a new archive. It never replaces a file.
+/// Makes the keys of a new archive.
 pub fn create(path: &Path) -> Result<()> {
-    let tree = KeyTree::new(ArchiveId(rand::random()), Secret(rand::random()));
+    save(path, &KeyTree::new(ArchiveId(rand::random()), Secret(rand::random())))
+}
+
+/// It never replaces a file.
+pub fn save(path: &Path, tree: &KeyTree) -> Result<()> {
     let write = || {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;

@@ -11,14 +11,16 @@ pub mod keyfile;
 mod locate;
 mod pass;
 mod recall;
+mod rescue;
 mod runs;
 mod scheduler;
 mod store;
+mod upkeep;
 mod writer;
 
 use std::sync::{Arc, OnceLock};
 
-pub use catalogue::{Cartridge, CartridgeState, JobState};
+pub use catalogue::{Away, Cartridge, CartridgeState, JobState};
 use entail_api::{
     CollectionName, Commit, CommitOptions, Known, Planner, Recall, Result, Selector, Sorted,
     Urgency, Version, VersionRef,
@@ -29,7 +31,9 @@ use entail_codec::{
 };
 use entail_wave::{Node, Usage};
 pub use locate::Whereabouts;
+pub use rescue::Rescued;
 pub use store::{Job, Store};
+pub use upkeep::{Repaired, Safety, ScrubOptions, ScrubResult};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {

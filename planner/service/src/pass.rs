@@ -7,15 +7,15 @@ use std::{
 };
 
 use entail_api::{Result, failed};
-use entail_codec::{StripeId, chunk::Part};
+use entail_codec::{StripeId, chunk::Part, stripe::Stripe};
 use entail_policy::Lane;
 use entail_wave::{
     Barcode, Cause, Failure, Member, Node, StripePlan, TILE_BYTES, Tile, WriteMount, WriteWave,
 };
 
 use crate::{
-    Cartridge, CartridgeState, Settings, Store,
-    catalogue::Location,
+    Away, Cartridge, CartridgeState, Settings, Store,
+    catalogue::{Db, Location, StoredStripe},
     scheduler::{Scheduler, Ticket},
 };
 
@@ -38,8 +38,8 @@ struct Progress {
     pending: Vec<Vec<usize>>,
     /// The stripes before this are in the catalogue.
     recorded: usize,
-    /// Which member each cartridge has taken. It may take no other.
-    members: HashMap<Barcode, usize>,
+    /// Which member each cartridge has taken. It may take no other. One that held a member before the pass may take none.
+    members: HashMap<Barcode, Option<usize>>,
     refused: HashMap<Barcode, Failure>,
 }
 
@@ -63,7 +63,45 @@ impl Passes {
         roots: &[Part],
         before_recording: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let mut progress = Progress::new(self.stripes(runs, roots));
+        let progress = Progress::new(self.stripes(runs, roots), |stripe, member| {
+            member >= stripe.stripe.code.k() || !stripe.tiles[member].is_empty()
+        });
+        let record = |db: &mut Db<'_>, _, stripe: &Stripe, locations: &[Option<Location>]| {
+            db.add_stripe(stripe, locations, jiff::Timestamp::now().as_second())
+        };
+        self.carry_out(ticket, lane, progress, before_recording, record)
+    }
+
+    /// Writes rebuilt members, each on a cartridge that has no other member of its stripe.
+    pub fn rewrite(
+        &self,
+        ticket: &Ticket,
+        plans: Vec<(StripePlan, Arc<StoredStripe>)>,
+    ) -> Result<()> {
+        let (plans, stored): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
+        let mut progress = Progress::new(plans, |stripe, member| !stripe.tiles[member].is_empty());
+        for location in stored.iter().flat_map(|stripe| &stripe.locations).flatten() {
+            progress.members.insert(location.barcode.clone(), None);
+        }
+        let record = |db: &mut Db<'_>, at: usize, _: &Stripe, locations: &[Option<Location>]| {
+            let mut moved = locations
+                .iter()
+                .enumerate()
+                .filter_map(|(member, new)| Some((member, new.as_ref()?)));
+            moved.try_for_each(|(member, new)| db.note_sound(stored[at].number, member, new))
+        };
+        self.carry_out(ticket, Lane::Maintenance, progress, || Ok(()), record)
+    }
+
+    /// `record` is called for each stripe once all that was to be written of it has verified.
+    fn carry_out(
+        &self,
+        ticket: &Ticket,
+        lane: Lane,
+        mut progress: Progress,
+        before_recording: impl Fn() -> Result<()>,
+        record: impl Fn(&mut Db<'_>, usize, &Stripe, &[Option<Location>]) -> Result<()>,
+    ) -> Result<()> {
         while progress.recorded < progress.stripes.len() {
             let mut cohort = self.choose(&mut progress)?;
             let mount = |(member, cartridge): &(usize, Cartridge)| WriteMount {
@@ -81,10 +119,14 @@ impl Passes {
                 stripes: progress.stripes.clone(),
                 mounts,
             };
-            let run_bytes = runs.iter().map(Vec::len).max().unwrap_or(0) * TILE_BYTES;
-            let report = ticket.write(lane, wave, run_bytes as u64);
+            let bytes = |Member { stripe, member }: &Member| {
+                u64::from(wave.stripes[*stripe].stripe.member_bytes(*member))
+            };
+            let most_bytes =
+                wave.mounts.iter().map(|mount| mount.fragments.iter().map(bytes).sum()).max();
+            let report = ticket.write(lane, wave, most_bytes.unwrap_or(0));
             for (stripe, digests) in progress.stripes.iter_mut().zip(report.digests) {
-                stripe.digests = digests;
+                stripe.stripe.digests = digests.unwrap_or_default();
             }
             let mut result = Ok(());
             for ((member, cartridge), pass) in cohort.iter_mut().zip(report.passes) {
@@ -97,7 +139,7 @@ impl Passes {
             self.store.catalogue.transaction(|db| {
                 cohort.iter().try_for_each(|(_, cartridge)| db.save_cartridge(cartridge))?;
                 (progress.recorded..whole).try_for_each(|at| {
-                    db.add_stripe(&progress.stripes[at].describe(), &progress.locations[at])
+                    record(db, at, &progress.stripes[at].stripe, &progress.locations[at])
                 })
             })?;
             progress.recorded = whole;
@@ -122,13 +164,7 @@ impl Passes {
                 xorbs.iter().flatten().any(|tile| tile.strand == root.strand && holds(tile))
             };
             let roots = roots.iter().filter(starts_here).cloned().collect();
-            StripePlan {
-                id: StripeId(rand::random()),
-                code: self.settings.code,
-                xorbs,
-                roots,
-                digests: None,
-            }
+            StripePlan::new(StripeId(rand::random()), self.settings.code, xorbs, roots)
         };
         (0..count).map(stripe).collect()
     }
@@ -140,30 +176,33 @@ impl Passes {
             self.scheduler.inventory()?.cartridges.into_iter().map(|(code, _)| code).collect();
         reachable.retain(|barcode| !progress.refused.contains_key(barcode));
         reachable.sort();
-        let width = self.settings.code.width();
+        let width = progress.pending.len();
         self.store.catalogue.transaction(|db| {
             let mut known = db.cartridges()?;
             let listed: HashSet<_> =
                 known.iter().map(|cartridge| cartridge.barcode.clone()).collect();
             let mut blanks = reachable.iter().filter(|barcode| !listed.contains(barcode));
             let usable = |c: &Cartridge| {
-                c.state == CartridgeState::Open && reachable.binary_search(&c.barcode).is_ok()
+                c.state == CartridgeState::Open
+                    && c.away != Some(Away::Lost)
+                    && reachable.binary_search(&c.barcode).is_ok()
             };
-            for gone in known
-                .iter_mut()
-                .filter(|c| c.member.is_some_and(|member| member >= width || !usable(c)))
-            {
+            for gone in known.iter_mut().filter(|c| {
+                c.member.is_some_and(|member| {
+                    member >= self.settings.code.width().max(width)
+                        || !usable(c)
+                        || progress.pending.get(member).is_some_and(|left| !left.is_empty())
+                            && !progress.may_take(c, member)
+                })
+            }) {
                 gone.member = None;
                 db.save_cartridge(gone)?;
             }
             let mut cohort = Vec::new();
             // Parity first: with too few drives, the digests that cost most then come for nothing.
             for member in (0..width).rev().filter(|&member| !progress.pending[member].is_empty()) {
-                let free = |c: &Cartridge| {
-                    usable(c)
-                        && c.member.is_none()
-                        && progress.members.get(&c.barcode).is_none_or(|&had| had == member)
-                };
+                let free =
+                    |c: &Cartridge| usable(c) && c.member.is_none() && progress.may_take(c, member);
                 let found = known
                     .iter()
                     .position(|c| c.member == Some(member))
@@ -177,7 +216,7 @@ impl Passes {
                 if cartridge.member.replace(member).is_none() {
                     db.save_cartridge(&cartridge)?;
                 }
-                progress.members.insert(cartridge.barcode.clone(), member);
+                progress.members.insert(cartridge.barcode.clone(), Some(member));
                 cohort.push((member, cartridge));
             }
             Ok(cohort)
@@ -186,13 +225,14 @@ impl Passes {
 }
 
 impl Progress {
-    fn new(stripes: Vec<StripePlan>) -> Self {
-        let width = stripes.first().map_or(0, |stripe| stripe.code.width());
+    fn may_take(&self, cartridge: &Cartridge, member: usize) -> bool {
+        self.members.get(&cartridge.barcode).is_none_or(|&had| had == Some(member))
+    }
+
+    fn new(stripes: Vec<StripePlan>, to_write: impl Fn(&StripePlan, usize) -> bool) -> Self {
+        let width = stripes.first().map_or(0, |plan| plan.stripe.code.width());
         let present = |member: usize| {
-            let has = |&stripe: &usize| {
-                stripes[stripe].xorbs.get(member).is_none_or(|tiles| !tiles.is_empty())
-            };
-            (0..stripes.len()).filter(has).collect()
+            (0..stripes.len()).filter(|&at| to_write(&stripes[at], member)).collect()
         };
         Self {
             pending: (0..width).map(present).collect(),

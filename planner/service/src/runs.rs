@@ -7,7 +7,7 @@ use entail_codec::{
     RunId,
     entry::{Entry, EntryPath, SealedEntry},
     keys::{Cursor, Role},
-    root::Root,
+    root::Run,
 };
 
 use crate::{Store, locate::Locator, store::damaged};
@@ -144,13 +144,17 @@ impl Merge {
     }
 }
 
-fn readers(store: &Arc<Store>, root: &Root, within: &EntryPath) -> Result<Vec<RunReader>> {
-    root.runs.iter().map(|run| RunReader::new(store, run.id, Some(run.entries), within)).collect()
+fn readers(store: &Arc<Store>, runs: &[Run], within: &EntryPath) -> Result<Vec<RunReader>> {
+    runs.iter().map(|run| RunReader::new(store, run.id, Some(run.entries), within)).collect()
 }
 
 /// A version's entries, deletions included.
-pub fn merged(store: &Arc<Store>, root: &Root, within: &EntryPath) -> Result<Sorted<(u64, Entry)>> {
-    let mut merge = Merge::new(readers(store, root, within)?)?;
+pub fn merged(
+    store: &Arc<Store>,
+    runs: &[Run],
+    within: &EntryPath,
+) -> Result<Sorted<(u64, Entry)>> {
+    let mut merge = Merge::new(readers(store, runs, within)?)?;
     Ok(Box::new(std::iter::from_fn(move || {
         let mut newest = None;
         let visited = merge.next_path(|_, ordinal, entry| {
@@ -168,7 +172,8 @@ pub fn known(
     under: &EntryPath,
 ) -> Result<Sorted<Known>> {
     let head = store.catalogue.db().head(collection.as_str())?;
-    let mut all = head.map(|root| readers(store, &root, under)).transpose()?.unwrap_or_default();
+    let mut all =
+        head.map(|root| readers(store, &root.runs, under)).transpose()?.unwrap_or_default();
     let committed_runs = all.len();
     let drafts = store.catalogue.db().drafts(collection.as_str())?;
     for draft in drafts {

@@ -1,7 +1,7 @@
 //! Carries out what the wave-building policy decides: gathers reads into waves, gives writes their
 //! turn, and has cartridges put away.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, ops::Range, sync::Arc, time::Instant};
 
 use entail_api::{Estimate, Result, Urgency};
 use entail_codec::{block::BlockSize, stripe::Coefficient};
@@ -29,7 +29,14 @@ pub struct Read {
     /// Reads of one stripe share blocks, so a wave keeps them together.
     pub stripe: i64,
     pub pieces: Vec<Piece>,
+    /// As in [`Target::bytes`].
+    pub bytes: Option<Range<u32>>,
     pub options: Vec<Vec<Source>>,
+}
+
+/// The part of a xorb that a read covers.
+pub fn span(pieces: &[Piece], bytes: &Option<Range<u32>>) -> Range<u32> {
+    bytes.clone().unwrap_or_else(|| pieces[0].start..pieces[pieces.len() - 1].end())
 }
 
 /// A wave that has run, and which of its targets were which of a request's reads and options.
@@ -221,7 +228,7 @@ impl State {
     }
 
     fn price(&mut self, read: &Read, block_size: BlockSize) -> entail_policy::Read {
-        let bytes = read.pieces[0].start..read.pieces[read.pieces.len() - 1].end();
+        let bytes = span(&read.pieces, &read.bytes);
         let mut extent = |Source { volume, fragment, .. }: &Source| {
             let end = block_size.blocks(bytes.end.min(fragment.bytes));
             let start = (bytes.start / block_size.payload_bytes()).min(end - 1);
@@ -260,7 +267,7 @@ impl State {
                 }
             };
             let terms = read.options[chosen.option].iter().map(term).collect();
-            wave.targets.push(Target { stream, terms, pieces: read.pieces });
+            wave.targets.push(Target { stream, terms, pieces: read.pieces, bytes: read.bytes });
         }
         Gathered { wave, chosen, downloads }
     }
@@ -308,7 +315,9 @@ impl Ticket {
         self.scheduler.change(|state, now_s| {
             let priced =
                 reads.iter().map(|read| state.price(read, self.scheduler.block_size)).collect();
-            state.policy.read(now_s, self.id, lane, priced, ordered);
+            // Rebuilt bytes stay in the stage, which has room for those of one wave.
+            let alone = ordered || reads.iter().any(|read| read.bytes.is_some());
+            state.policy.read(now_s, self.id, lane, priced, alone);
             let request = state.requests.get_mut(&self.id).expect("only its drop removes it");
             request.reads = reads.into_iter().map(Some).collect();
             (request.ordered, request.download) = (ordered, Some(download.clone()));

@@ -28,7 +28,9 @@ use crate::{
 
 pub struct Store {
     pub(crate) catalogue: Catalogue,
-    keys: KeyTree,
+    archive: ArchiveId,
+    /// Scrub and repair do without.
+    keys: Result<KeyTree>,
     block_size: BlockSize,
     /// Drawn at each start, so that no leaf is used twice, even after a restore from backup.
     prefix: u64,
@@ -70,20 +72,25 @@ pub(crate) fn damaged(error: entail_codec::Error) -> Error {
 impl Store {
     /// With `create`, a missing catalogue is made.
     pub fn open(catalogue: &Path, key_file: &Path, create: Option<BlockSize>) -> Result<Arc<Self>> {
-        let keys = keyfile::load(key_file)?;
+        let keys = keyfile::load(key_file);
         let catalogue = Catalogue::open(catalogue, create.is_some())?;
-        create
-            .map(|block_size| catalogue.db().set_archive(keys.archive(), block_size))
-            .transpose()?;
+        if let Some(block_size) = create {
+            catalogue
+                .db()
+                .set_archive(keys.as_ref().map_err(Clone::clone)?.archive(), block_size)?;
+        }
         let (archive, block_size) = catalogue.db().archive()?;
-        if archive != keys.archive() {
-            let (path, other) = (key_file.display(), keys.archive());
+        if let Some(other) =
+            keys.as_ref().ok().map(KeyTree::archive).filter(|&other| other != archive)
+        {
+            let path = key_file.display();
             return Err(failed(format!(
                 "key file {path} is of archive {other}, but the catalogue is of {archive}"
             )));
         }
         Ok(Arc::new(Self {
             catalogue,
+            archive,
             keys,
             block_size,
             prefix: rand::random(),
@@ -92,7 +99,7 @@ impl Store {
     }
 
     pub fn archive(&self) -> ArchiveId {
-        self.keys.archive()
+        self.archive
     }
 
     pub fn block_size(&self) -> BlockSize {
@@ -102,7 +109,8 @@ impl Store {
     pub(crate) fn lease(&self) -> Result<Lease> {
         let block =
             self.leases.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_add(1));
-        (block.ok().and_then(|block| self.keys.lease(self.prefix, block)))
+        let keys = self.keys.as_ref().map_err(Clone::clone)?;
+        (block.ok().and_then(|block| keys.lease(self.prefix, block)))
             .ok_or_else(|| failed("this planner has no unused keys left; start it again"))
     }
 
@@ -114,7 +122,7 @@ impl Store {
         id: SealId,
     ) -> Result<Secret> {
         cursor
-            .key(&self.keys, leaf, role, id)
+            .key(self.keys.as_ref().map_err(Clone::clone)?, leaf, role, id)
             .ok_or_else(|| failed("a key that is needed has been destroyed"))
     }
 
@@ -159,8 +167,8 @@ impl Store {
         selector: &Selector,
     ) -> Result<(Version, Sorted<Entry>)> {
         let (root, selector) = (self.root(version)?, selector.clone());
-        let entries =
-            runs::merged(self, &root, &selector.prefix)?.map(|item| item.map(|(_, entry)| entry));
+        let entries = runs::merged(self, &root.runs, &selector.prefix)?
+            .map(|item| item.map(|(_, entry)| entry));
         let wanted =
             move |entry: &Entry| entry.kind != Kind::Deleted && selector.matches(&entry.path);
         Ok((

@@ -64,6 +64,10 @@ impl Writer {
         Ok(Self { shared, thread: Some(thread.map_err(failed)?) })
     }
 
+    pub fn passes(&self) -> &Passes {
+        &self.shared.passes
+    }
+
     pub fn group(&self, urgency: Urgency, pages: Arc<Pages>) -> Group {
         let ticket = Arc::new(self.shared.passes.scheduler.ticket());
         let (tiles, roots) = Default::default();

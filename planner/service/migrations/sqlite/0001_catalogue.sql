@@ -33,7 +33,9 @@ CREATE TABLE cartridges (
     last_index BIGINT,
     used_bytes BIGINT NOT NULL,
     -- Which member of new stripes it takes, while it is in the open cohort.
-    member BIGINT
+    member BIGINT,
+    -- 'vaulted' or 'lost', where an operator has said so.
+    away TEXT
 );
 
 -- Only stripes whose every member has been read back. `number` is the order of writing.

@@ -24,6 +24,15 @@ pub enum CartridgeState {
     Retired,
 }
 
+/// What an operator has said of a cartridge that is not in the library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Away {
+    /// It still counts toward the margin.
+    Vaulted,
+    Lost,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cartridge {
     pub barcode: Barcode,
@@ -37,6 +46,7 @@ pub struct Cartridge {
     pub used_bytes: u64,
     /// Its place in the open cohort.
     pub member: Option<usize>,
+    pub away: Option<Away>,
 }
 
 impl Cartridge {
@@ -51,6 +61,7 @@ impl Cartridge {
             last_index: None,
             used_bytes: 0,
             member: None,
+            away: None,
         }
     }
 
@@ -65,37 +76,47 @@ impl Cartridge {
     }
 }
 
-type Row = (String, Vec<u8>, String, String, i64, Option<i64>, i64, Option<i64>);
+type Row = (String, Vec<u8>, String, String, i64, Option<i64>, i64, Option<i64>, Option<String>);
 
 impl Db<'_> {
     pub fn cartridges(&mut self) -> Result<Vec<Cartridge>> {
         let rows: Vec<Row> = self.all(
-            "SELECT barcode, label, state, note, end_block, last_index, used_bytes, member
+            "SELECT barcode, label, state, note, end_block, last_index, used_bytes, member, away
              FROM cartridges ORDER BY barcode",
             args![],
         )?;
-        let cartridge =
-            |(barcode, label, state, note, end_block, last_index, used_bytes, member): Row| {
-                Ok(Cartridge {
-                    barcode: Barcode(barcode),
-                    label: self.decode(&label)?,
-                    state: state.parse().map_err(failed)?,
-                    note,
-                    end_block: end_block as u64,
-                    last_index: last_index.map(|block| block as u64),
-                    used_bytes: used_bytes as u64,
-                    member: member.map(|member| member as usize),
-                })
-            };
+        let cartridge = |(
+            barcode,
+            label,
+            state,
+            note,
+            end_block,
+            last_index,
+            used_bytes,
+            member,
+            away,
+        ): Row| {
+            Ok(Cartridge {
+                barcode: Barcode(barcode),
+                label: self.decode(&label)?,
+                state: state.parse().map_err(failed)?,
+                note,
+                end_block: end_block as u64,
+                last_index: last_index.map(|block| block as u64),
+                used_bytes: used_bytes as u64,
+                member: member.map(|member| member as usize),
+                away: away.map(|away| away.parse()).transpose().map_err(failed)?,
+            })
+        };
         rows.into_iter().map(cartridge).collect()
     }
 
     pub fn save_cartridge(&mut self, cartridge: &Cartridge) -> Result<()> {
         self.run(
-            "INSERT INTO cartridges (barcode, label, state, note, end_block, last_index, used_bytes, member)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+            "INSERT INTO cartridges (barcode, label, state, note, end_block, last_index, used_bytes, member, away)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
              ON CONFLICT (barcode) DO UPDATE SET label = $2, state = $3, note = $4, end_block = $5,
-                 last_index = $6, used_bytes = $7, member = $8",
+                 last_index = $6, used_bytes = $7, member = $8, away = $9",
             args![
                 cartridge.barcode.0.as_str(),
                 cartridge.label.0.to_vec(),
@@ -104,7 +125,8 @@ impl Db<'_> {
                 cartridge.end_block as i64,
                 cartridge.last_index.map(|block| block as i64),
                 cartridge.used_bytes as i64,
-                cartridge.member.map(|member| member as i64)
+                cartridge.member.map(|member| member as i64),
+cartridge.away.map(|away| away.to_string())
             ],
         )
         .map(drop)

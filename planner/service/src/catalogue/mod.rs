@@ -3,11 +3,12 @@
 mod cartridges;
 mod jobs;
 mod stripes;
+mod upkeep;
 mod versions;
 
 use std::path::{Path, PathBuf};
 
-pub use cartridges::{Cartridge, CartridgeState};
+pub use cartridges::{Away, Cartridge, CartridgeState};
 use entail_api::{Error, Result, failed};
 use entail_codec::{ArchiveId, block::BlockSize};
 use futures_lite::future::block_on;

@@ -2,7 +2,7 @@
 
 use entail_api::{Result, failed};
 use entail_codec::{StrandId, stripe::Stripe};
-use entail_wave::Barcode;
+use entail_wave::{Barcode, Fragment};
 
 use super::{Db, args};
 
@@ -22,11 +22,25 @@ pub struct StoredStripe {
     pub locations: Vec<Option<Location>>,
 }
 
+impl StoredStripe {
+    /// Its `volume` is filled in when a wave is made.
+    pub fn fragment(&self, member: usize) -> Option<Fragment> {
+        let (block, bytes) =
+            (self.locations[member].as_ref()?.block, self.stripe.member_bytes(member));
+        Some(Fragment { volume: 0, block, bytes, stripe: self.stripe.id, member: member as u8 })
+    }
+}
+
 impl Db<'_> {
-    pub fn add_stripe(&mut self, stripe: &Stripe, locations: &[Option<Location>]) -> Result<()> {
+    pub fn add_stripe(
+        &mut self,
+        stripe: &Stripe,
+        locations: &[Option<Location>],
+        verified: i64,
+    ) -> Result<()> {
         let sql = "INSERT INTO stripes (descriptor) VALUES ($1) RETURNING number";
         let (number,) = self.all::<(i64,)>(sql, args![entail_codec::encode(stripe)])?[0];
-        let now = jiff::Timestamp::now().as_second();
+
         for (member, location) in locations.iter().enumerate() {
             let Some(Location { barcode, block, drive }) = location else { continue };
             self.run(
@@ -38,7 +52,7 @@ impl Db<'_> {
                     barcode.0.as_str(),
                     *block as i64,
                     drive.as_str(),
-                    now
+                    verified
                 ],
             )?;
         }
@@ -58,8 +72,15 @@ impl Db<'_> {
                 args![strand.0.to_vec(), offset as i64],
             )?
             .pop();
-        let Some((number, descriptor)) = found else { return Ok(None) };
-        let stripe: Stripe = self.decode(&descriptor)?;
+        found.map(|(number, descriptor)| self.with_locations(number, &descriptor)).transpose()
+    }
+
+    pub(super) fn with_locations(
+        &mut self,
+        number: i64,
+        descriptor: &[u8],
+    ) -> Result<StoredStripe> {
+        let stripe: Stripe = self.decode(descriptor)?;
         let mut locations = vec![None; stripe.code.width()];
         let sql = "SELECT member, barcode, block, drive FROM fragments WHERE stripe = $1";
         for (member, barcode, block, drive) in
@@ -70,7 +91,7 @@ impl Db<'_> {
                 .ok_or_else(|| failed("a stripe has a stray member"))?;
             *place = Some(Location { barcode: Barcode(barcode), block: block as u64, drive });
         }
-        Ok(Some(StoredStripe { number, stripe, locations }))
+        Ok(StoredStripe { number, stripe, locations })
     }
 
     pub fn note_damage(&mut self, barcode: &Barcode, block: u64, message: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A recall: from parts to reads, and round again for whatever comes back missed.
 
+mod rebuild;
 mod sources;
 
 use std::{
@@ -45,11 +46,16 @@ impl Session {
     }
 
     /// Cuts the parts at the edges of xorbs, leases their keys, and groups them by xorb.
-    fn resolve(&self, wants: &mut dyn Iterator<Item = Want>, ordered: bool) -> Result<Vec<Wanted>> {
+    fn resolve(
+        &self,
+        wants: &mut dyn Iterator<Item = Want>,
+        ordered: bool,
+        losses: &mut Losses,
+    ) -> Result<Vec<Wanted>> {
         let store = &self.shared.store;
         let (mut locator, mut cursor) = (Locator::new(store.clone()), Cursor::default());
         let (mut all, mut by_xorb) = (Vec::<Wanted>::new(), HashMap::new());
-        for Want { tag, parts } in wants {
+        'wants: for Want { tag, parts } in wants {
             let mut offset = 0;
             for part in parts {
                 let key = store.key(&mut cursor, part.leaf, Role::Object, part.object)?;
@@ -57,15 +63,22 @@ impl Session {
                     Piece { start: 0, chunks: part.chunks, object: part.object, key, tag, offset };
                 let mut at = part.offset;
                 while !rest.chunks.range.is_empty() {
-                    let untracked = || {
-                        failed(format!("the catalogue has lost track of strand {}", part.strand))
+                    let found = locator.find(part.strand, at)?.map(|place| {
+                        rest.start = place.start;
+                        (rest.take_within(place.bytes), place)
+                    });
+                    let Some((piece, place)) =
+                        found.filter(|(piece, _)| !piece.chunks.range.is_empty())
+                    else {
+                        losses.insert(
+                            tag,
+                            "no cartridge that the catalogue knows of holds it".to_owned(),
+                        );
+                        if ordered {
+                            break 'wants;
+                        }
+                        continue 'wants;
                     };
-                    let place = locator.find(part.strand, at)?.ok_or_else(untracked)?;
-                    rest.start = place.start;
-                    let piece = rest.take_within(place.bytes);
-                    if piece.chunks.range.is_empty() {
-                        return Err(untracked());
-                    }
                     at += piece.chunks.sealed_bytes();
                     // A target's pieces ascend, and an ordered stream's targets are in its order.
                     let xorb = (
@@ -84,6 +97,7 @@ impl Session {
                                 stripe: place.stripe,
                                 member: place.member,
                                 pieces: vec![piece],
+                                bytes: None,
                                 tried: Vec::new(),
                             });
                         }
@@ -170,7 +184,7 @@ fn plan(
         let mut pieces = std::mem::take(&mut wanted.pieces);
         pieces.retain(|piece| ordered || !losses.contains_key(&piece.tag));
         let stripe = wanted.stripe.number;
-        (!pieces.is_empty()).then_some((wanted, Read { stripe, pieces, options }))
+        (!pieces.is_empty()).then_some((wanted, Read { stripe, pieces, bytes: None, options }))
     };
     planned.into_iter().filter_map(read).collect()
 }
@@ -215,9 +229,9 @@ impl Recall for Session {
         ordered: bool,
         download: Download,
     ) -> Result<Fetched> {
-        let mut wanted = self.resolve(wants, ordered)?;
         let shared = self.shared.clone();
         let (mut losses, mut decoded_bytes) = (Losses::new(), 0);
+        let mut wanted = self.resolve(wants, ordered, &mut losses)?;
         while !wanted.is_empty() {
             let lane = shared.link()?.scheduler.lane(self.urgency);
             let (ticket, sources) = self.state()?;
@@ -253,6 +267,7 @@ impl Recall for Session {
                             Wanted {
                                 pieces,
                                 tried: tried_now,
+                                bytes: None,
                                 stripe: tried.stripe.clone(),
                                 member: tried.member,
                             },
@@ -275,7 +290,8 @@ impl Recall for Session {
     }
 
     fn foresee(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<Vec<Lost>> {
-        let (wanted, mut losses) = (self.resolve(wants, false)?, Losses::new());
+        let mut losses = Losses::new();
+        let wanted = self.resolve(wants, false, &mut losses)?;
         if !wanted.is_empty() {
             for (_, read) in plan(&mut self.state()?.1, wanted, false, &mut losses) {
                 self.foreseen.push(self.shared.link()?.scheduler.price(&read));

@@ -10,10 +10,14 @@ use entail_codec::{
     StripeId,
     stripe::{Code, Coefficient, LANE_BYTES},
 };
-use entail_wave::{Barcode, Damage, Fragment, Inventory, Piece};
+use entail_wave::{Barcode, Damage, Inventory, Piece};
 use itertools::Itertools;
 
-use crate::{Cartridge, CartridgeState, catalogue::StoredStripe, scheduler::Source};
+use crate::{
+    Away, Cartridge, CartridgeState,
+    catalogue::StoredStripe,
+    scheduler::{Source, span},
+};
 
 /// After this many sets of members have given chunks that fail their tags, the rest will too.
 const MAX_TRIES: usize = 32;
@@ -22,8 +26,9 @@ const MAX_TRIES: usize = 32;
 pub struct Wanted {
     pub stripe: Arc<StoredStripe>,
     pub member: usize,
-    /// Ascending. Not empty.
+    /// Ascending. Empty only if it is `bytes` that are wanted, for a repair.
     pub pieces: Vec<Piece>,
+    pub bytes: Option<Range<u32>>,
     /// The sets of members whose sum failed authentication here.
     pub tried: Vec<u16>,
 }
@@ -34,7 +39,7 @@ pub fn mask(members: impl IntoIterator<Item = usize>) -> u16 {
 
 impl Wanted {
     pub fn range(&self) -> Range<u32> {
-        self.pieces[0].start..self.pieces[self.pieces.len() - 1].end()
+        span(&self.pieces, &self.bytes)
     }
 
     /// Keeps the first half and returns the second, unless there is only one chunk.
@@ -60,6 +65,7 @@ impl Wanted {
             stripe: self.stripe.clone(),
             member: self.member,
             pieces,
+            bytes: None,
             tried: self.tried.clone(),
         })
     }
@@ -78,15 +84,28 @@ impl Sources {
     pub fn new(cartridges: Vec<Cartridge>, inventory: Inventory) -> Self {
         let reachable: HashSet<_> =
             inventory.cartridges.into_iter().map(|(barcode, _)| barcode).collect();
-        let away = cartridges.iter().filter(|cartridge| !reachable.contains(&cartridge.barcode));
+        let away = cartridges.iter().filter(|cartridge| {
+            cartridge.away == Some(Away::Lost) || !reachable.contains(&cartridge.barcode)
+        });
         Self {
             unusable: away
-                .map(|c| (c.barcode.clone(), "it is not in the library".to_owned()))
+                .map(|c| {
+                    (
+                        c.barcode.clone(),
+                        c.away.map_or("it is not in the library".to_owned(), |away| {
+                            format!("it is {away}")
+                        }),
+                    )
+                })
                 .collect(),
             cartridges: cartridges.into_iter().map(|c| (c.barcode.clone(), c)).collect(),
             damage: HashMap::new(),
             coefficients: HashMap::new(),
         }
+    }
+
+    pub fn add(&mut self, cartridges: Vec<Cartridge>) {
+        self.cartridges.extend(cartridges.into_iter().map(|c| (c.barcode.clone(), c)));
     }
 
     /// Returns whether that is news.
@@ -184,9 +203,7 @@ impl Sources {
         let source = |(&member, &coefficient): (&usize, &Coefficient)| {
             let location =
                 locations[member].as_ref().filter(|_| !Self::is_zeros(wanted, member))?;
-            let (block, bytes) = (location.block, stripe.member_bytes(member));
-            let fragment =
-                Fragment { volume: 0, block, bytes, stripe: stripe.id, member: member as u8 };
+            let fragment = wanted.stripe.fragment(member)?;
             Some(Source {
                 volume: self.cartridges[&location.barcode].volume(),
                 fragment,
@@ -200,6 +217,9 @@ impl Sources {
     pub fn explain(&self, wanted: &Wanted) -> String {
         let problem = |(member, location): (usize, &Option<crate::catalogue::Location>)| {
             let barcode = &location.as_ref()?.barcode;
+            if barcode.0.is_empty() {
+                return Some("one that the rescue did not find".to_owned());
+            }
             let damaged = self.is_damaged(wanted, member).then_some("it is damaged there");
             Some(format!(
                 "{barcode} ({})",

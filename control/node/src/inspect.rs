@@ -1,0 +1,61 @@
+//! Scrubs cartridges, and reads their indexes, on as many drives as there are.
+
+use std::sync::Arc;
+
+use entail_dataplane::TapeError;
+use entail_wave::{Barcode, Cause, Contents, Failure, ScrubMount, Scrubbed, Volume};
+use parking_lot::Mutex;
+
+use crate::{
+    bay::{Access, Bay},
+    dispatch::Want,
+    label::Start,
+    plant::Plant,
+    waves::persevere,
+};
+
+pub fn scrub(plant: &Plant, mounts: Vec<ScrubMount>) -> Vec<Scrubbed> {
+    let block_size = plant.site.settings.block_size;
+    plant.run_all(mounts.into_iter().map(async |mount| {
+        let (barcode, verdicts) =
+            (mount.volume.barcode.clone(), Arc::new(Mutex::new(vec![None; mount.fragments.len()])));
+        let found = verdicts.clone();
+        let scrub = move |bay: &mut Bay| {
+            bay.with_tape(&mount.volume, Access::Read, |tape| {
+                tape.scrub(&mount.fragments, block_size, &mut found.lock())
+            })
+        };
+        let failure =
+            persevere(plant, &barcode, Want::cartridge(&barcode), scrub).await.result.err();
+        Scrubbed { verdicts: std::mem::take(&mut verdicts.lock()), failure }
+    }))
+}
+
+pub fn contents(plant: &Plant, barcodes: &[Barcode]) -> Vec<Result<Option<Contents>, Failure>> {
+    plant.run_all(barcodes.iter().map(async |barcode| {
+        let cartridge = barcode.clone();
+        persevere(plant, barcode, Want::cartridge(barcode), move |bay| read(bay, &cartridge))
+            .await
+            .result
+    }))
+}
+
+fn read(bay: &mut Bay, barcode: &Barcode) -> Result<Option<Contents>, TapeError> {
+    let site = bay.site.clone();
+    let label = match &bay.mount(barcode)?.start {
+        Start::Blank => return Ok(None),
+        Start::Label(label) if label.archive == site.settings.archive => label.clone(),
+        Start::Garbled(problem) => {
+            return Err(TapeError::Block { position: 0, problem: problem.clone() });
+        }
+        other => {
+            return Err(
+                Failure::new(Cause::Foreign, other.describe(barcode, &site.settings)).into()
+            );
+        }
+    };
+    let volume = Volume { barcode: barcode.clone(), label: label.id };
+    let (end_block, indexes) =
+        bay.with_tape(&volume, Access::Read, |tape| tape.indexes(label.block_size))?;
+    Ok(Some(Contents { label, end_block, indexes }))
+}

@@ -1,0 +1,33 @@
+//! Waves that look at cartridges and need no key: a scrub, and the reading of indexes.
+
+use entail_codec::{
+    Digest,
+    volume::{Index, Label},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Fragment, Volume};
+
+/// Fragments of one cartridge, to be read against their digests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScrubMount {
+    pub volume: Volume,
+    pub fragments: Vec<(Fragment, Digest)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scrubbed {
+    /// For each fragment: sound, or what is wrong with it, or `None` if it was not reached.
+    pub verdicts: Vec<Option<Result<(), String>>>,
+    pub failure: Option<Failure>,
+}
+
+/// What a cartridge of this archive says about itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contents {
+    pub label: Label,
+    /// `None` if it has no end-of-data mark.
+    pub end_block: Option<u64>,
+    /// Newest first, each with its first block.
+    pub indexes: Vec<(u64, Index)>,
+}

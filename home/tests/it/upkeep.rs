@@ -1,0 +1,221 @@
+//! Scrub, repair and rescue.
+
+use std::{collections::HashSet, fs};
+
+use entail_home::{Home, RescueOptions};
+use entail_planner::{Rescued, Safety, ScrubOptions};
+use entail_sim::{Effect, Injection, Trigger};
+use entail_wave::{Barcode, Cancel};
+
+use crate::rig::{COLLECTION, MIB, Rig, assert_same, files_in};
+
+impl Rig {
+    fn safety(&self) -> Safety {
+        let cartridges = self.home.cartridges().unwrap().into_iter();
+        let present: HashSet<_> =
+            cartridges.filter(|c| c.place.is_at_hand()).map(|c| c.barcode).collect();
+        self.home.store.safety(&present).unwrap()
+    }
+
+    /// The cartridges on which a scrub finds damage.
+    fn scrub(&self, options: &ScrubOptions) -> Vec<String> {
+        let results = self.session().planner.scrub(options, |_| ()).unwrap();
+        assert!(!results.is_empty());
+        results
+            .into_iter()
+            .filter(|result| result.sound < result.fragments)
+            .map(|result| result.barcode.0)
+            .collect()
+    }
+
+    fn without_the_key(&mut self, work: impl FnOnce(&Self)) {
+        let (key_file, path) = (self.home.key_file(), self.home.path.clone());
+        let key = fs::read(&key_file).unwrap();
+        fs::remove_file(&key_file).unwrap();
+        self.home = Home::open(&path).unwrap();
+        work(self);
+        fs::write(key_file, key).unwrap();
+        self.home = Home::open(&path).unwrap();
+    }
+
+    /// Moves to a new home that has only the key file and the cartridges.
+    fn rescue(&mut self, partial: bool) -> Rescued {
+        let (old, new) = (self.home.path.clone(), self.scratch().keep().join("home"));
+        let options = RescueOptions { from: Some(old), partial, ..RescueOptions::default() };
+        let rescued = Home::rescue(&new, &options, &Cancel::default()).unwrap();
+        self.home = Home::open(&new).unwrap();
+        rescued
+    }
+}
+
+#[test]
+fn a_scrub_finds_a_bad_block_and_a_repair_mends_it_with_no_key() {
+    let mut rig = Rig::new();
+    rig.archive_sample("a");
+    let victim = rig.holders()[0].clone();
+    rig.without_the_key(|rig| {
+        assert_eq!(rig.scrub(&ScrubOptions::default()), [""; 0]);
+        rig.library().corrupt(&victim, None).unwrap();
+        assert_eq!(rig.scrub(&ScrubOptions::default()), [victim.as_str()]);
+        assert_eq!((rig.safety().worst_margin, rig.safety().fragments_to_repair), (Some(0), 1));
+        assert_eq!(rig.session().planner.repair().unwrap().fragments, 1);
+        assert_eq!(rig.scrub(&ScrubOptions::default()), [""; 0]);
+        assert_eq!(rig.safety().worst_margin, None);
+    });
+    assert_eq!(rig.assert_intact().decoded_bytes, 0);
+}
+
+#[test]
+fn a_scrub_takes_the_longest_unchecked_first_or_what_one_drive_wrote() {
+    let rig = Rig::new();
+    rig.archive_sample("a");
+    let scrubbed = |options: ScrubOptions| {
+        Vec::from_iter(rig.session().planner.scrub(&options, |_| ()).unwrap())
+    };
+    let oldest = rig.safety().oldest_check.unwrap().0;
+    assert_eq!(
+        scrubbed(ScrubOptions { most_cartridges: Some(1), ..ScrubOptions::default() })[0].barcode,
+        oldest
+    );
+    let (drive, count, _) = rig.home.store.fragments_on(&oldest).unwrap().remove(0);
+    let by_drive = scrubbed(ScrubOptions {
+        drive: Some(drive),
+        cartridges: vec![oldest],
+        ..ScrubOptions::default()
+    });
+    assert_eq!(by_drive[0].sound, count as u64);
+    let long_ago = "2001-01-01T00:00Z".parse().ok();
+    assert!(
+        scrubbed(ScrubOptions { unchecked_since: long_ago, ..ScrubOptions::default() }).is_empty()
+    );
+}
+
+#[test]
+fn damage_that_a_recall_meets_is_repaired_next() {
+    let rig = Rig::new();
+    rig.archive_sample("a");
+    rig.library().corrupt(&rig.holders()[0], None).unwrap();
+    assert!(rig.assert_intact().decoded_bytes > 0);
+    assert_eq!(rig.session().planner.repair().unwrap().fragments, 1);
+    assert_eq!(rig.assert_intact().decoded_bytes, 0);
+}
+
+#[test]
+fn repair_restores_the_full_margin_however_often_cartridges_are_lost() {
+    for (code, drives) in [("2+1", 1), ("3+2", 4), ("1+1", 2)] {
+        let rig =
+            Rig::with(|config, spec| (config.code, spec.drives) = (code.parse().unwrap(), drives));
+        rig.archive_sample("a");
+        let (m, mut left) = (rig.home.config.code.m(), rig.used());
+        // In the end, none of the first cartridges is left.
+        while !left.is_empty() {
+            left.drain(..m.min(left.len()))
+                .for_each(|lost| rig.library().destroy(&lost.0).unwrap());
+            assert!(rig.safety().worst_margin.is_some_and(|margin| margin < m as i64));
+            let repaired = rig.session().planner.repair().unwrap();
+            assert!(repaired.fragments > 0 && repaired.beyond_repair == 0, "{code}: {repaired:?}");
+            assert_eq!(rig.safety().worst_margin, None);
+        }
+        assert_eq!(rig.assert_intact().decoded_bytes, 0);
+        assert_eq!(rig.stage_bytes(), 0);
+        rig.archive_sample("b");
+        rig.assert_survived();
+    }
+}
+
+#[test]
+fn a_vaulted_cartridge_counts_toward_the_margin_until_it_is_lost() {
+    let rig = Rig::new();
+    rig.archive_sample("a");
+    let vaulted = Barcode(rig.holders()[0].clone());
+    rig.session().export(&vaulted).unwrap();
+    rig.library().take(&vaulted.0).unwrap();
+    assert_eq!((rig.safety().worst_margin, rig.safety().vaulted), (None, vec![vaulted.clone()]));
+    assert_eq!(rig.session().planner.repair().unwrap().fragments, 0);
+    rig.session().set_away(&vaulted, Some(entail_planner::Away::Lost)).unwrap();
+    assert_eq!(rig.safety().worst_margin, Some(0));
+    assert!(rig.session().planner.repair().unwrap().fragments > 0);
+    rig.assert_survived();
+}
+
+#[test]
+fn what_is_beyond_repair_is_reported() {
+    let rig = Rig::new();
+    rig.archive_sample("a");
+    rig.holders().iter().for_each(|lost| rig.library().destroy(lost).unwrap());
+    let repaired = rig.session().planner.repair().unwrap();
+    assert!(
+        repaired.beyond_repair > 0
+            && repaired.reasons.iter().all(|reason| reason.contains("too many"))
+    );
+    assert_eq!(rig.safety().worst_margin, Some(-1));
+}
+
+#[test]
+fn rescue_finds_every_version_with_m_cartridges_gone_and_the_archive_goes_on() {
+    let mut rig = Rig::with(|config, spec| {
+        (config.code, spec.cartridge_bytes) = ("2+2".parse().unwrap(), Some(8 << 20))
+    });
+    let mut versions = Vec::new();
+    for folder in ["a", "b", "c"] {
+        (0..700).for_each(|number| rig.put(&format!("{folder}/many/{number}"), 3));
+        rig.archive_sample(folder);
+        versions.push(files_in(&rig.source));
+    }
+    assert!(!rig.in_state("full").is_empty());
+    rig.holders()[..2].iter().for_each(|lost| rig.library().destroy(lost).unwrap());
+    let rescued = rig.rescue(false);
+    assert_eq!((rescued.versions.len(), rescued.problems), (3, Vec::new()));
+    for (number, files) in (1..).zip(&versions) {
+        assert_same(&rig.recall(&format!("{COLLECTION}@{number}")).1, files);
+    }
+    assert!(rig.session().planner.repair().unwrap().fragments > 0);
+    rig.put("d", MIB);
+    assert_eq!(rig.archive().sent_bytes, MIB as u64);
+    assert_eq!(rig.rescue(false).versions.len(), 4);
+    assert_eq!(rig.safety().worst_margin, None);
+    rig.assert_survived();
+}
+
+#[test]
+fn rescue_steps_over_torn_passes_and_a_damaged_index() {
+    let mut rig = Rig::new();
+    rig.archive_sample("a");
+    let first = rig.home.store.cartridges().unwrap().remove(0);
+    for effect in [Effect::Reset, Effect::PowerLossMidWrite] {
+        rig.inject(Injection::new(effect, Trigger::AfterWrites(3)));
+        rig.archive_sample(&format!(
+            "{}",
+            rig.home.store.versions(&COLLECTION.parse().unwrap()).unwrap().len()
+        ));
+    }
+    rig.library().corrupt(&first.barcode.0, first.last_index).unwrap();
+    let rescued = rig.rescue(false);
+    assert_eq!((rescued.versions.len(), rescued.problems), (3, Vec::new()));
+    rig.assert_intact();
+}
+
+#[test]
+fn rescue_leaves_out_a_version_that_is_not_whole_unless_told() {
+    let mut rig = Rig::with(|_, spec| spec.cartridge_bytes = Some(4 << 20));
+    rig.put("early", 12 * MIB);
+    rig.put("late", 1);
+    rig.archive();
+    rig.in_state("full")[..3].iter().for_each(|lost| rig.library().destroy(lost).unwrap());
+    let rescued = rig.rescue(false);
+    assert!(
+        rescued.versions.is_empty() && rescued.problems[0].contains("--partial"),
+        "{rescued:?}"
+    );
+    assert_eq!(rig.rescue(true).versions.len(), 1);
+    assert_eq!(rig.recall(COLLECTION).0.problems[0].path, "early");
+}
+
+#[test]
+fn rescue_never_replaces_a_catalogue() {
+    let rig = Rig::new();
+    rig.archive_sample("a");
+    let refusal = Home::rescue(&rig.home.path, &RescueOptions::default(), &Cancel::default());
+    assert!(refusal.unwrap_err().to_string().contains("has a catalogue"));
+    rig.assert_intact();
+}
