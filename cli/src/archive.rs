@@ -54,6 +54,9 @@ pub struct Args {
     /// zstd, zstd:LEVEL or off. The collection keeps the choice
     #[arg(long, visible_alias = "compression", value_name = "HOW", value_parser = compression)]
     compress: Option<Compression>,
+    /// Queued archives with the same name here will be read together, so keep them together on tape
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
     /// Commit only if the files match this manifest: from sha256sum or md5sum, or CSV with Adler-32
     #[arg(long, value_name = "FILE")]
     checksums: Option<PathBuf>,
@@ -151,6 +154,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         checksums: args.checksums.as_ref().map(load).transpose()?,
         scope: args.scope.scope(&folder)?,
         compression: args.compress,
+        group: args.group,
         urgency: when.urgency(),
         mirror,
         rehash,

@@ -108,8 +108,7 @@ impl Strand {
 
     /// Seals one chunk into the tile. After its last, an object is described by the part returned.
     fn seal(&mut self, piece: &Piece, stored: &[u8]) -> Result<Option<Part>, Failure> {
-        let Piece { plain, last, packed_bytes } = piece;
-        let (last, packed_bytes) = (*last, *packed_bytes);
+        let (plain, last, packed_bytes) = (&piece.plain, piece.last, piece.packed.len() as u16);
         let object = match &mut self.object {
             Some(object) => object,
             None => {

@@ -18,8 +18,8 @@ pub struct Piece {
     /// In the put's data.
     pub plain: Range<usize>,
     pub last: bool,
-    /// If not 0, what is to be stored is this long, and starts at the same place in `packed`.
-    pub packed_bytes: u16,
+    /// In the compressed bytes. Empty if it is stored raw.
+    pub packed: Range<usize>,
 }
 
 pub struct Chunked {
@@ -42,25 +42,25 @@ impl Chunked {
             }
             pieces.extend((start..end).step_by(CHUNK_BYTES).map(|start| {
                 let plain = start..end.min(start + CHUNK_BYTES);
-                Piece { last: ends_object && plain.end == end, plain, packed_bytes: 0 }
+                Piece { last: ends_object && plain.end == end, plain, packed: 0..0 }
             }));
         }
         Ok(Self { put, pieces, packed: Vec::new() })
     }
 
-    fn pack(mut self, packer: &mut Packer) -> Self {
-        self.packed = vec![0; self.put.data.len()];
-        for Piece { plain, packed_bytes, .. } in &mut self.pieces {
-            *packed_bytes =
-                packer.pack(&self.put.data[plain.clone()], &mut self.packed[plain.clone()]);
+    fn pack(mut self, packer: &mut Packer, scratch: &mut [u8]) -> Self {
+        for Piece { plain, packed, .. } in &mut self.pieces {
+            let bytes = usize::from(packer.pack(&self.put.data[plain.clone()], scratch));
+            *packed = self.packed.len()..self.packed.len() + bytes;
+            self.packed.extend_from_slice(&scratch[..bytes]);
         }
         self
     }
 
     pub fn stored(&self, piece: &Piece) -> &[u8] {
-        match piece.packed_bytes {
-            0 => &self.put.data[piece.plain.clone()],
-            bytes => &self.packed[piece.plain.start..][..bytes.into()],
+        match piece.packed.is_empty() {
+            true => &self.put.data[piece.plain.clone()],
+            false => &self.packed[piece.packed.clone()],
         }
     }
 }
@@ -86,9 +86,12 @@ impl Incoming {
                 queue.1.send(turn).ok().map(|()| (put, done))
             };
             std::thread::spawn(move || {
-                let mut packer = Packer::new(level);
+                let (mut packer, mut scratch) = (Packer::new(level), vec![0; CHUNK_BYTES]);
                 while let Some((put, done)) = next() {
-                    done.send(Chunked::new(put).map(|chunked| chunked.pack(&mut packer))).ok();
+                    done.send(
+                        Chunked::new(put).map(|chunked| chunked.pack(&mut packer, &mut scratch)),
+                    )
+                    .ok();
                 }
             });
         }

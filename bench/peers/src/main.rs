@@ -27,8 +27,10 @@ struct Cli {
 enum Benchmark {
     /// A node's recall on one core, beside the kernel bound
     Node,
-    /// How many real-time drives one core streams. Needs 14 GiB
-    Paced,
+    /// How many real-time drives one core streams in a recall. Needs 14 GiB
+    PacedRead,
+    /// The same in a write
+    PacedWrite,
     /// Scrub and repair on one core, beside a plain loop
     Upkeep,
     /// Archive and recall of large files, beside restic and age with tar
@@ -55,7 +57,8 @@ fn main() -> anyhow::Result<()> {
         let bench = &kit::Bench::new(&cli.dir, cli.runs)?;
         match benchmark {
             Benchmark::Node => node::unpaced(bench),
-            Benchmark::Paced => node::paced(bench),
+            Benchmark::PacedRead => node::paced_read(bench),
+            Benchmark::PacedWrite => node::paced_write(bench),
             Benchmark::Upkeep => node::upkeep(bench),
             Benchmark::Large => tools::large(bench),
             Benchmark::Small => tools::small(bench),

@@ -20,6 +20,7 @@ use entail_home::{Home, Session, config::Config};
 use entail_sim::{Library, Pace, Spec, mechanics::Tally};
 use entail_wave::{Cancel, Download};
 use rustix::{
+    fs::{FallocateFlags, fallocate},
     thread::{CpuSet, sched_getaffinity, sched_setaffinity},
     time::{ClockId, clock_gettime},
 };
@@ -103,6 +104,19 @@ impl Rig {
             &options,
         )?;
         Ok(sent.elapsed().as_secs_f64())
+    }
+
+    /// Gives the first cartridges their pages now. A real drive costs its host no memory.
+    fn make_room(&self, cartridges: usize, bytes: u64) -> Result<()> {
+        let session = self.session()?;
+        for cartridge in &self.home.cartridges()?[..cartridges] {
+            session.label(&cartridge.barcode, false)?;
+            let file = File::options()
+                .write(true)
+                .open(self.home.path.join(format!("library/{}.data", cartridge.barcode)))?;
+            fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes)?;
+        }
+        Ok(())
     }
 
     fn lose_a_data_cartridge(&self) -> Result<()> {
@@ -237,9 +251,12 @@ fn streaming(
     );
 }
 
-pub fn paced(bench: &Bench) -> Result<()> {
-    const EACH_BYTES: u64 = 2 * GIB;
-    heading("One core and drives paced at 400 MB/s, 2 GiB each");
+/// Three times a drive's buffer.
+const EACH_BYTES: u64 = 2 * GIB;
+const PACED: &str = "One core and drives paced at 400 MB/s, 2 GiB each";
+
+pub fn paced_read(bench: &Bench) -> Result<()> {
+    heading(PACED);
     for (what, code, drives, lose) in
         [("Recall", "6+0", 6, false), ("Recall through decode", "4+2", 4, true)]
     {
@@ -262,9 +279,15 @@ pub fn paced(bench: &Bench) -> Result<()> {
             &format!("{:.0}% of the core", 100.0 * cpu_s / wall_s),
         );
     }
+    Ok(())
+}
+
+pub fn paced_write(bench: &Bench) -> Result<()> {
+    heading(PACED);
     let mut config = Config::default();
     config.stage.size.0 = 8 * EACH_BYTES;
     let rig = Rig::new(bench, &config, 3, real_time())?;
+    rig.make_room(3, EACH_BYTES * 9 / 8)?;
     let before = rig.tallies();
     let seconds = on_one_core(|| rig.archive(2 * EACH_BYTES))?;
     let rate = |_: &Tally, after: &Tally| (after.written_bytes, seconds / 2.0);

@@ -7,6 +7,7 @@ mod increments;
 mod interruptions;
 mod jobs;
 mod layers;
+mod measuring;
 mod operator;
 mod output;
 mod pipes;

@@ -49,7 +49,20 @@ pub struct ArchiveOptions {
     pub dry_run: bool,
     pub compression: Option<Compression>,
     pub urgency: Urgency,
+    pub group: Option<String>,
     pub checksums: Option<Checksums>,
+}
+
+impl ArchiveOptions {
+    fn for_commit(&self, client: Client<'_>) -> CommitOptions {
+        let (compression, urgency) = (self.compression, self.urgency);
+        CommitOptions {
+            compression,
+            urgency,
+            group: self.group.clone(),
+            cancel: client.cancel.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -315,13 +328,9 @@ pub fn archive(
         mismatches: Notes::default(),
         abort: Cancel::default(),
     };
-    let commit_options = CommitOptions {
-        compression: options.compression,
-        urgency: options.urgency,
-        cancel: client.cancel.clone(),
-    };
-    let commit =
-        (!options.dry_run).then(|| client.planner.begin(collection, commit_options)).transpose()?;
+    let commit = (!options.dry_run)
+        .then(|| client.planner.begin(collection, options.for_commit(client)))
+        .transpose()?;
     check_folders_above(client, collection, &options.scope.under)?;
     let (known, skipped) =
         (client.planner.known(collection, &options.scope.under)?, Notes::default());

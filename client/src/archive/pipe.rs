@@ -5,7 +5,7 @@ use std::{
     time::SystemTime,
 };
 
-use entail_api::{CollectionName, Commit, CommitOptions, Result, failed};
+use entail_api::{CollectionName, Commit, Result, failed};
 use entail_codec::entry::{Attributes, Content, Entry, EntryPath, Kind};
 use entail_wave::Outbox;
 
@@ -22,12 +22,7 @@ pub fn archive_stream(
     options: &ArchiveOptions,
 ) -> Result<Archived> {
     let path = options.scope.under.join(&name.0);
-    let commit_options = CommitOptions {
-        compression: options.compression,
-        urgency: options.urgency,
-        cancel: client.cancel.clone(),
-    };
-    let commit = client.planner.begin(collection, commit_options)?;
+    let commit = client.planner.begin(collection, options.for_commit(client))?;
     check_folders_above(client, collection, &path)?;
     let mut replaced = None;
     for known in client.planner.known(collection, &path)? {

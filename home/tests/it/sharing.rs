@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use entail_api::Urgency;
-use entail_client::{Client, Progress};
+use entail_client::{ArchiveOptions, Client, Progress};
 use entail_home::jobs::Request;
 use entail_wave::{Cancel, Usage};
 
@@ -76,4 +76,28 @@ fn archives_and_degraded_recalls_run_side_by_side() {
         names.iter().for_each(|name| assert_same(&rig.recall(name).1, &expected));
         assert_eq!(rig.used().len(), 4, "the archives share one cohort");
     }
+}
+
+#[test]
+fn archives_that_name_one_group_lie_on_one_cartridge() {
+    let rig = Rig::with(|config, _| config.stage.size.0 = 64 << 20);
+    rig.put("file", 2 * MIB);
+    let request = |name: &str, urgency| {
+        let options =
+            ArchiveOptions { group: Some(name[..1].to_owned()), urgency, ..Default::default() };
+        archive_request(&rig.source, name, options)
+    };
+    // With one deadline, all go in one pass, an hour before it.
+    let due = std::time::SystemTime::now() + Duration::from_secs(3604);
+    let urgency = Urgency::By(due.try_into().unwrap());
+    let names = ["a1", "b1", "a2", "b2", "a3", "b3"];
+    run_together(&rig, &names.map(|name| request(name, urgency)));
+    let store = &rig.home.store;
+    let place = |name: &str| {
+        let entries = store.entries(&name.parse().unwrap(), &Default::default()).unwrap().1;
+        Vec::from_iter(store.whereabouts(entries).unwrap().data.into_keys())
+    };
+    let [a, b] = ["a1", "b1"].map(place);
+    assert!(a.len() == 1 && b.len() == 1 && a != b, "{a:?} {b:?}");
+    assert_eq!(names.map(place), [&a, &b, &a, &b, &a, &b].map(Vec::clone));
 }

@@ -80,6 +80,8 @@ pub struct CommitOptions {
     pub cancel: Cancel,
     /// From this version on. `None` keeps the collection's.
     pub compression: Option<Compression>,
+    /// Commits under way at once with the same hint are placed together, as if they were one.
+    pub group: Option<String>,
     pub urgency: Urgency,
 }
 

@@ -155,7 +155,7 @@ impl Draft {
 
     fn group(&self) -> Result<&Group> {
         let writer = &self.shared.link()?.writer;
-        Ok(self.group.get_or_init(|| writer.group(self.options.urgency, self.pages.clone())))
+        Ok(self.group.get_or_init(|| writer.group(&self.options, self.pages.clone())))
     }
 
     fn open(&self, compression: Compression) -> Result<Upload> {

@@ -1,6 +1,6 @@
 //! The thread that turns staged tiles into passes, while the next pass fills.
 //!
-//! Each commit is a group. Its producers block when the stage is full, which is all the
+//! Each commit is a group, and those with one hint are placed as one. Its producers block when the stage is full, which is all the
 //! back-pressure there is.
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use entail_api::{Error, Result, Urgency, failed};
+use entail_api::{CommitOptions, Error, Result, Urgency, failed};
 use entail_codec::chunk::Part;
 use entail_policy::{Backlog, Lane, Placement, Share};
 use entail_wave::{Cancel, OnStaged, TILE_BYTES, Tile};
@@ -43,6 +43,9 @@ struct Waiting {
     roots: Vec<Part>,
     pages: Arc<Pages>,
     urgency: Urgency,
+    hint: Option<String>,
+    /// What placement knows it by: its own id, or that of an earlier one with the same hint.
+    company: u64,
     /// Keeps the cohort mounted between passes.
     ticket: Arc<Ticket>,
     open: bool,
@@ -68,22 +71,26 @@ impl Writer {
         &self.shared.passes
     }
 
-    pub fn group(&self, urgency: Urgency, pages: Arc<Pages>) -> Group {
+    pub fn group(&self, options: &CommitOptions, pages: Arc<Pages>) -> Group {
         let ticket = Arc::new(self.shared.passes.scheduler.ticket());
         let (tiles, roots) = Default::default();
+        let mut state = self.shared.state.lock();
+        state.next_id += 1;
+        let (id, hint) = (state.next_id, options.group.clone());
+        let fellow = state.groups.values().find(|other| hint.is_some() && other.hint == hint);
+        let (company, urgency) = (fellow.map_or(id, |other| other.company), options.urgency);
         let waiting = Waiting {
             tiles,
             roots,
             pages,
             urgency,
+            hint,
+            company,
             ticket,
             open: true,
             in_pass: false,
             failure: None,
         };
-        let mut state = self.shared.state.lock();
-        state.next_id += 1;
-        let id = state.next_id;
         state.groups.insert(id, waiting);
         Group { shared: self.shared.clone(), id }
     }
@@ -159,10 +166,7 @@ impl Shared {
         let mut state = self.state.lock();
         while !state.closed {
             let now_s = scheduler.now_s();
-            let groups: Vec<_> = (state.groups.iter())
-                .filter(|(_, group)| !group.tiles.is_empty())
-                .map(|(&id, group)| group.describe(id, now_s, scheduler.lane(group.urgency)))
-                .collect();
+            let groups = state.describe(now_s, |urgency| scheduler.lane(urgency));
             let placement = entail_policy::place(&Backlog {
                 now_s,
                 groups: &groups,
@@ -206,7 +210,7 @@ impl Shared {
 }
 
 impl Waiting {
-    fn describe(&self, id: u64, now_s: f64, lane: Lane) -> entail_policy::Group {
+    fn describe(&self, now_s: f64, lane: Lane) -> entail_policy::Group {
         let due_s = (!self.open).then_some(match lane {
             Lane::Deadline(by_s) => by_s - PASS_MARGIN_S,
             _ => now_s,
@@ -218,7 +222,7 @@ impl Waiting {
             }
             _ => self.tiles.len() as u64 * GRAIN_BYTES,
         };
-        entail_policy::Group { id, bytes, open: self.open, due_s }
+        entail_policy::Group { id: self.company, bytes, open: self.open, due_s }
     }
 }
 
@@ -226,6 +230,21 @@ impl Waiting {
 const PASS_MARGIN_S: f64 = 3600.0;
 
 impl State {
+    /// The groups that have tiles, oldest first, with those that keep company added up.
+    fn describe(&self, now_s: f64, lane: impl Fn(Urgency) -> Lane) -> Vec<entail_policy::Group> {
+        let mut companies = BTreeMap::<u64, entail_policy::Group>::new();
+        for group in self.groups.values().filter(|group| !group.tiles.is_empty()) {
+            let own = group.describe(now_s, lane(group.urgency));
+            let Some(all) = companies.get_mut(&own.id) else {
+                companies.insert(own.id, own);
+                continue;
+            };
+            (all.bytes, all.open) = (all.bytes + own.bytes, all.open || own.open);
+            all.due_s = all.due_s.into_iter().chain(own.due_s).reduce(f64::min);
+        }
+        companies.into_values().collect()
+    }
+
     /// Takes each group's oldest tiles, puts each strand's together, and cuts them into the shares.
     fn take(
         &mut self,
@@ -236,12 +255,15 @@ impl State {
         for group in described {
             let of_group = shares.iter().flatten().filter(|share| share.group == group.id);
             let bytes: u64 = of_group.map(|share| share.bytes).sum();
-            let waiting = self.groups.get_mut(&group.id).expect("it was described under this lock");
-            let count =
-                (waiting.tiles.len() as u128 * u128::from(bytes)).div_ceil(group.bytes.into());
-            let mut tiles: Vec<_> = waiting.tiles.drain(..count as usize).collect();
-            tiles.sort_by_key(|tile| tile.strand);
-            waiting.in_pass = count > 0;
+            let mut tiles = Vec::new();
+            for waiting in self.groups.values_mut().filter(|waiting| waiting.company == group.id) {
+                let count =
+                    (waiting.tiles.len() as u128 * u128::from(bytes)).div_ceil(group.bytes.into());
+                let first = tiles.len();
+                tiles.extend(waiting.tiles.drain(..count as usize));
+                tiles[first..].sort_by_key(|tile| tile.strand);
+                waiting.in_pass = count > 0;
+            }
             taken.insert(group.id, (VecDeque::from(tiles), bytes));
         }
         let mut cut = |share: &Share| {
