@@ -137,7 +137,8 @@ class Record(io.BytesIO):
 
     def entry(self) -> Entry:
         path, mode, _uid, _gid, mtime = self.blob(), self.uint(), self.uint(), self.uint(), self.time()
-        ctime, link = self.maybe(self.time), self.maybe(lambda: (self.uint(), self.uint()))
+        ctime, inode = self.maybe(self.time), self.uint()
+        link = self.maybe(lambda: (self.uint(), inode))
         _xattrs, kind = self.many(lambda: (self.blob(), self.blob())), self.uint()
         need(kind <= FILE, "an entry is of an unknown kind")
         target, content = self.blob() if kind == SYMLINK else b"", None

@@ -67,7 +67,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         let predicted_s = plant.mount_s
             + measured.expected_positioning_s
             + measured.expected_reading_s
-            + plant.unload_s;
+            + plant.unload_after_s(measured.bytes);
         let rate = |seconds| print::gb_per_drive_hour(measured.bytes, seconds).unwrap_or_default();
         rows.push(Row {
             barcode: cartridge.barcode.clone(),

@@ -71,9 +71,8 @@ impl Stat {
             (Kind::Directory, FileType::Directory) | (Kind::Symlink(_), FileType::Symlink) => true,
             _ => false,
         };
-        same_kind
-            && entry.attributes.ctime == Some(self.ctime)
-            && entry.attributes.mtime == self.mtime
+        let Attributes { mtime, ctime, inode, .. } = entry.attributes;
+        same_kind && (mtime, ctime, inode) == (self.mtime, Some(self.ctime), self.identity.1)
     }
 
     /// How long until any further change must get a later ctime. `None` if it lies in the future.
@@ -88,7 +87,16 @@ impl Stat {
     pub fn attributes(&self, xattrs: Vec<Xattr>) -> Attributes {
         let ctime = (self.unsettled_for() == Some(Duration::ZERO)).then_some(self.ctime);
         let Self { mode, uid, gid, mtime, .. } = *self;
-        Attributes { mode, uid, gid, mtime, ctime, inode: self.link(), xattrs }
+        Attributes {
+            mode,
+            uid,
+            gid,
+            mtime,
+            ctime,
+            inode: self.identity.1,
+            device: self.link().map(|(device, _)| device),
+            xattrs,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     content::Hasher,
     in_parallel,
     tree::Tree,
-    walk::{Met, Presence, Walk},
+    walk::{Met, PRIVATE, Presence, Walk},
 };
 
 const ROUND_ENTRIES: usize = 100_000;
@@ -45,6 +45,7 @@ pub fn check(
     let known = client.planner.known(collection, &scope.under)?;
     let mut walk = Walk::new(tree.clone(), scope, known, &missing, &skipped)?.peekable();
     let mut recall = client.planner.recall(Urgency::Prompt)?;
+    recall.shun_damage();
     while walk.peek().is_some() {
         let mut round = Vec::new();
         for met in walk.by_ref().take(ROUND_ENTRIES) {
@@ -88,7 +89,10 @@ pub fn check(
             );
         }
     }
-    Ok(Checked { not_on_tape: missing.take(), skipped: skipped.take(), ..report })
+    // Deleting the home would take the key file with it.
+    let (own, skipped): (Vec<_>, _) =
+        skipped.take().into_iter().partition(|note| note.reason == PRIVATE);
+    Ok(Checked { not_on_tape: [missing.take(), own].concat(), skipped, ..report })
 }
 
 fn is_same(

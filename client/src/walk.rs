@@ -16,6 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Notes, attributes::Stat, tree::Tree};
 
+pub const PRIVATE: &str = "it is Entail's own";
+
 /// Which part of a folder a job covers, and where that goes in the collection.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scope {
@@ -127,13 +129,20 @@ impl<'a> Walk<'a> {
             listed.dedup_by(|later, earlier| later.is_within(earlier));
         }
         let identity = |path: &PathBuf| Some(Stat::from(rustix::fs::stat(path).ok()?).identity);
+        let private: Vec<_> = scope.private.iter().filter_map(identity).collect();
+        let top = tree.folder(b"").and_then(Stat::of).map_err(failed)?.identity;
+        if private.contains(&top) {
+            return Err(failed(
+                "that folder is Entail's home or its stage, which are never archived",
+            ));
+        }
         Ok(Self {
-            device: tree.folder(b"").and_then(Stat::of).map_err(failed)?.identity.0,
+            device: top.0,
             tree,
             scope,
             excludes: excludes.build().map_err(failed)?,
             listed,
-            private: scope.private.iter().filter_map(identity).collect(),
+            private,
             stack: vec![(EntryPath::default(), vec![Vec::new()])],
             ahead: None,
             closed_folder: None,
@@ -199,9 +208,7 @@ impl<'a> Walk<'a> {
                 }
             };
             let passed_over = match stat.kind {
-                FileType::Directory if self.private.contains(&stat.identity) => {
-                    "it is Entail's own"
-                }
+                FileType::Directory if self.private.contains(&stat.identity) => PRIVATE,
                 FileType::Directory | FileType::RegularFile | FileType::Symlink => "",
                 FileType::Socket => "it is a socket",
                 FileType::Fifo => "it is a named pipe",

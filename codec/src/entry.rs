@@ -121,8 +121,10 @@ pub struct Attributes {
     pub mtime: Time,
     /// Present only if any later change to the source must have given it another.
     pub ctime: Option<Time>,
-    /// Device and inode, for a file with several names.
-    pub inode: Option<(u64, u64)>,
+    /// Renaming a folder changes no ctime below it, so only this tells a file from one swapped in.
+    pub inode: u64,
+    /// Present for a file with several names.
+    pub device: Option<u64>,
     /// Sorted by name.
     pub xattrs: Vec<Xattr>,
 }

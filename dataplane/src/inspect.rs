@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 use entail_codec::{
     Digest, Digester,
     block::{BlockSize, Carries, Trailer},
-    volume::{FIRST_DATA_BLOCK, Index},
+    volume::{FIRST_DATA_BLOCK, Index, Label},
 };
 use entail_device::{Fault, RECORD_SLACK_BYTES, Read};
-use entail_wave::Fragment;
+use entail_wave::{Contents, Fragment};
 
 use crate::{Tape, TapeError, tape::Stored};
 
@@ -110,12 +110,10 @@ impl Tape<'_> {
         Ok(end)
     }
 
-    /// The end of the data, and the indexes of the good passes, newest first. It steps back from the
-    /// end a fragment at a time to the last index, and from there each points to the one before.
-    pub fn indexes(
-        &mut self,
-        block_size: BlockSize,
-    ) -> Result<(Option<u64>, Vec<(u64, Index)>), TapeError> {
+    /// Steps back from the end a fragment at a time to the last index. From there each points to the
+    /// one before.
+    pub fn contents(&mut self, label: &Label) -> Result<Contents, TapeError> {
+        let block_size = label.block_size;
         let mut buffer = record_buffer(block_size);
         let end = match self.drive.space_to_end() {
             Err(error) if error.fault() == Fault::NoEndOfData => None,
@@ -142,7 +140,7 @@ impl Tape<'_> {
                 after = previous.map_or(0, |previous| previous + 1);
             }
         }
-        Ok((end, indexes))
+        Ok(Contents { label: label.clone(), end_block: end, indexes })
     }
 }
 

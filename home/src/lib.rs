@@ -74,13 +74,22 @@ impl Home {
         }
         let (catalogue, key_file, library) =
             (path.join(CATALOGUE), path.join(KEY_FILE), path.join(LIBRARY));
+        let marker = path.join("creating");
+        if key_file.exists() != catalogue.exists() && !marker.exists() {
+            let path = path.display();
+            return Err(failed(format!(
+                "{path} is what is left of a home; with its key file, 'entail rescue' makes it whole"
+            )));
+        }
+        File::create(&marker).map_err(at(&marker))?;
         if config.library.kind == LibraryKind::Simulated && Library::open(&library).is_err() {
             Library::create(&library, spec).map_err(failed)?;
         }
         if !key_file.exists() && !catalogue.exists() {
             keyfile::create(&key_file)?;
         }
-        Self::furnish(path, config, block_size)
+        let home = Self::furnish(path, config, block_size)?;
+        fs::remove_file(&marker).map_err(at(&marker)).map(|()| home)
     }
 
     fn make_folder(path: &Path) -> Result<()> {

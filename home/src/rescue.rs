@@ -61,7 +61,8 @@ impl Home {
         Self::make_folder(path)?;
         let lock = Lock::take(path)?;
         let own_keys = path.join(KEY_FILE);
-        if !own_keys.exists() {
+        let copied_keys = !own_keys.exists();
+        if copied_keys {
             keyfile::save(&own_keys, &keys)?;
         } else if keyfile::load(&own_keys)?.archive() != keys.archive() {
             return Err(failed(format!(
@@ -88,7 +89,9 @@ impl Home {
         prepare().map_err(at(path))?;
         let session =
             Self::furnish(path, &config, options.block_size)?.session_under(lock, cancel)?;
-        let rescued = session.planner.rescue(options.partial)?;
+        // The next try may bring another key file.
+        let forget_keys = |_: &_| _ = copied_keys.then(|| fs::remove_file(&own_keys));
+        let rescued = session.planner.rescue(options.partial).inspect_err(forget_keys)?;
         fs::remove_file(&marker).map_err(at(&marker))?;
         Ok(rescued)
     }

@@ -108,9 +108,7 @@ impl Rig {
 
     /// Gives the first cartridges their pages now. A real drive costs its host no memory.
     fn make_room(&self, cartridges: usize, bytes: u64) -> Result<()> {
-        let session = self.session()?;
         for cartridge in &self.home.cartridges()?[..cartridges] {
-            session.label(&cartridge.barcode, false)?;
             let file = File::options()
                 .write(true)
                 .open(self.home.path.join(format!("library/{}.data", cartridge.barcode)))?;
@@ -287,10 +285,13 @@ pub fn paced_write(bench: &Bench) -> Result<()> {
     let mut config = Config::default();
     config.stage.size.0 = 8 * EACH_BYTES;
     let rig = Rig::new(bench, &config, 3, real_time())?;
+    // A drive's first pass is read back on another, which would keep them from running side by side.
+    rig.archive(GIB / 64)?;
     rig.make_room(3, EACH_BYTES * 9 / 8)?;
     let before = rig.tallies();
     let seconds = on_one_core(|| rig.archive(2 * EACH_BYTES))?;
-    let rate = |_: &Tally, after: &Tally| (after.written_bytes, seconds / 2.0);
+    let rate =
+        |before: &Tally, after: &Tally| (after.written_bytes - before.written_bytes, seconds / 2.0);
     streaming("Writing 2+1 from the stage, and reading back", 3, &before, &rig.tallies(), rate, "");
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! The worst day, through the command line.
 
+use std::os::unix::fs::MetadataExt;
+
 use crate::site::Site;
 
 #[test]
@@ -21,4 +23,70 @@ fn a_lost_cartridge_and_then_a_lost_catalogue_cost_nothing() {
     site.ok("repair");
     site.ok("status");
     assert_eq!(site.assert_intact()["decoded_bytes"], 0);
+}
+
+#[test]
+fn check_says_no_once_damage_beyond_parity_is_on_record() {
+    let site = Site::new().archived();
+    site.sh("for n in 1 2 3; do entail sim corrupt E0000${n}L9 --block 3; done");
+    site.ok("check src data");
+    site.run("scrub").exits(1);
+    site.run("check src data").exits(1).prints("damaged");
+}
+
+#[test]
+fn cartridges_that_a_recall_finds_wiped_count_as_lost() {
+    let site = Site::new().archived();
+    site.sh("truncate -s 0 home/library/E0000[23]L9.*");
+    site.run("recall data copy").exits(1);
+    site.run("status").exits(1).prints("DATA MAY BE LOST");
+    site.run("check src data").exits(1);
+}
+
+#[test]
+fn an_archive_does_not_resume_from_cartridges_that_are_gone() {
+    let site = Site::new();
+    site.put("large", 12 << 20);
+    site.put("wrong", 1);
+    site.sh("echo '00000000000000000000000000000000  wrong' > sums");
+    site.fails("archive src data --checksums sums", "wrong");
+    site.sh("entail sim destroy E00001L9; entail sim destroy E00002L9");
+    assert_eq!(site.json("archive src data")["resumed_bytes"], 0);
+    site.assert_intact();
+}
+
+#[test]
+fn a_folder_swapped_for_one_with_the_same_sizes_and_times_is_noticed() {
+    let site = Site::new();
+    std::fs::create_dir(site.path("src/now")).unwrap();
+    std::fs::create_dir(site.path("next")).unwrap();
+    let stamp =
+        |name: &str| site.path(name).metadata().map(|m| (m.ctime_nsec(), m.mtime_nsec())).unwrap();
+    // Files made within one tick of the kernel's clock share their times.
+    let twins = |_| {
+        let files = ["src/now/f", "next/f"].map(|name| {
+            std::fs::remove_file(site.path(name)).ok();
+            site.path(name)
+        });
+        files
+            .iter()
+            .zip(["AAAA", "BBBB"])
+            .for_each(|(file, text)| std::fs::write(file, text).unwrap());
+        stamp("src/now/f") == stamp("next/f")
+    };
+    (0..100).any(twins);
+    let site = site.archived();
+    site.sh("mv src/now old; mv next src/now");
+    site.run("check src data").exits(1).prints("now/f");
+    assert_eq!(site.json("archive src data")["sent_bytes"], 4);
+}
+
+#[test]
+fn check_never_approves_deleting_the_home_and_a_lone_key_is_not_made_a_new_home() {
+    let site = Site::new().archived();
+    site.ok("archive . all");
+    site.run("check . all").exits(1).prints("home: it is Entail's own");
+    site.fails("archive home all", "never archived");
+    site.sh("rm -r home/catalogue home/entail.toml");
+    site.fails("archive src data", "entail rescue");
 }

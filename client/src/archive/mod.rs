@@ -59,6 +59,7 @@ impl ArchiveOptions {
         CommitOptions {
             compression,
             urgency,
+            rewrite: self.resend,
             group: self.group.clone(),
             cancel: client.cancel.clone(),
         }
@@ -183,8 +184,10 @@ impl Job<'_> {
             if is_file {
                 unmet.remove(&source);
             }
-            let still = committed
-                .filter(|entry| stat.is_still(entry) && entry.attributes.inode == stat.link());
+            let still = committed.filter(|entry| {
+                stat.is_still(entry)
+                    && entry.attributes.device == stat.link().map(|(device, _)| device)
+            });
             let unchanged = still.filter(|_| !self.must_read(&source));
             let name = match stat.link().map(|link| (link, first_names.remove(&link))) {
                 None => Name::Only,

@@ -342,8 +342,10 @@ impl<'a> Sender<'a> {
     }
 }
 
-/// A file's new ctime is worth an entry, since it saves reading the file next time. A folder's is not.
+/// A file's new ctime or inode is worth an entry, since it saves reading the file next time. A
+/// folder's is not.
 fn says_nothing_new(new: &Entry, old: &Entry) -> bool {
-    let ctime = if new.content().is_some() { new.attributes.ctime } else { old.attributes.ctime };
-    new.kind == old.kind && Attributes { ctime, ..new.attributes.clone() } == old.attributes
+    let Attributes { ctime, inode, .. } =
+        if new.content().is_some() { new } else { old }.attributes;
+    new.kind == old.kind && Attributes { ctime, inode, ..new.attributes.clone() } == old.attributes
 }

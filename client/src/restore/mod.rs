@@ -81,7 +81,11 @@ impl Recalled {
 type LinkKey = ((u64, u64), Option<Time>, [u8; 32]);
 
 fn link_key(entry: &Entry) -> Option<LinkKey> {
-    Some((entry.attributes.inode?, entry.attributes.ctime, entry.content()?.sha256))
+    Some((
+        (entry.attributes.device?, entry.attributes.inode),
+        entry.attributes.ctime,
+        entry.content()?.sha256,
+    ))
 }
 
 enum State {

@@ -32,7 +32,8 @@ fn vectors() -> Vec<(&'static str, Vec<u8>)> {
             gid: 100,
             mtime: TIME,
             ctime: None,
-            inode: Some((1, 2)),
+            inode: 2,
+            device: Some(1),
             xattrs: vec![Xattr { name: b"user.k".into(), value: b"v".into() }],
         },
         kind: Kind::File(Content {

@@ -84,7 +84,7 @@ proptest! {
         let mut record = [&payload[..], &[0xEE; 128]].concat();
         let length = trailer.finish(&mut record, payload.len());
         record.truncate(length);
-        prop_assert!(record.starts_with(&payload) && length % 64 == 0);
+        prop_assert!(record.starts_with(&payload) && length.is_multiple_of(64));
         prop_assert_eq!(Trailer::parse(&record, crc32c(&record)), Ok(trailer));
         record[flip / 8 % length] ^= 1 << (flip % 8);
         prop_assert!(Trailer::parse(&record, crc32c(&record)).is_err());

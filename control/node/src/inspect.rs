@@ -55,7 +55,5 @@ fn read(bay: &mut Bay, barcode: &Barcode) -> Result<Option<Contents>, TapeError>
         }
     };
     let volume = Volume { barcode: barcode.clone(), label: label.id };
-    let (end_block, indexes) =
-        bay.with_tape(&volume, Access::Read, |tape| tape.indexes(label.block_size))?;
-    Ok(Some(Contents { label, end_block, indexes }))
+    bay.with_tape(&volume, Access::Read, |tape| tape.contents(&label).map(Some))
 }

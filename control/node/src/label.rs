@@ -4,8 +4,8 @@ use std::time::SystemTime;
 
 use entail_codec::{
     LabelId,
-    block::SOUND_RECORD_CRC,
-    volume::{LABEL_RECORD_BYTES, Label},
+    block::{SOUND_RECORD_CRC, Trailer},
+    volume::{FIRST_DATA_BLOCK, LABEL_RECORD_BYTES, Label},
 };
 use entail_device::{Drive, Error, RECORD_SLACK_BYTES, Read};
 use entail_wave::{Barcode, Cause, Failure, Volume};
@@ -32,6 +32,22 @@ pub fn read(drive: &mut Drive) -> Result<Start, Error> {
             Err(entail_codec::Error::Foreign) => Start::Foreign,
             Err(error) => Start::Garbled(error.to_string()),
         },
+    })
+}
+
+pub fn is_followed_by_fragments(drive: &mut Drive, settings: &Settings) -> Result<bool, Error> {
+    if drive.space_to_end()? <= FIRST_DATA_BLOCK {
+        return Ok(false);
+    }
+    let record_bytes = settings.block_size.record_bytes();
+    let mut record = vec![0; record_bytes + RECORD_SLACK_BYTES];
+    drive.locate(FIRST_DATA_BLOCK)?;
+    // Only a self-test writes records with no trailer.
+    Ok(match drive.read(&mut record, record_bytes)? {
+        Read::Record { length, crc32c } => {
+            Trailer::parse(&record[..length], crc32c) != Err(entail_codec::Error::Foreign)
+        }
+        _ => true,
     })
 }
 
@@ -86,7 +102,8 @@ impl Start {
             Self::Label(label) if label.id == volume.label && label.barcode == volume.barcode.0 => {
                 return Ok(());
             }
-            Self::Blank | Self::Garbled(_) => Cause::Damaged,
+            Self::Blank => Cause::Erased,
+            Self::Garbled(_) => Cause::Damaged,
             Self::Label(_) | Self::Foreign => Cause::Foreign,
         };
         let found = self.describe(&volume.barcode, settings);

@@ -17,7 +17,7 @@ use crate::{
     LocalNode,
     bay::Bay,
     dispatch::Want,
-    label::Start,
+    label::{self, Start},
     node_failure,
     pairing::element_of,
     robot::{self, Robot},
@@ -254,7 +254,12 @@ fn relabel(
     // A catalogue that lags the tapes may think a cartridge empty that is not.
     let unused = start.id().is_some_and(|id| Some(id) == spare)
         && bay.drive.space_to_end()? <= entail_codec::volume::FIRST_DATA_BLOCK;
+    let ours = matches!(&start, Start::Label(label) if label.archive == site.settings.archive);
+    let has_fragments = ours && label::is_followed_by_fragments(&mut bay.drive, &site.settings)?;
     let refusal = match start {
+        _ if has_fragments => {
+            "it has fragments too, which a rescue can read, so it is never overwritten"
+        }
         Start::Blank => return bay.label(volume),
         _ if worm => "a WORM cartridge is labelled only once",
         _ if erase || unused || start.id() == Some(volume.label) => return bay.label(volume),

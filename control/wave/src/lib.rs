@@ -122,6 +122,8 @@ pub enum Cause {
     /// The cartridge has no room left.
     Full,
     Damaged,
+    /// The cartridge has lost data that it once held.
+    Erased,
     /// No other cartridge would fare better.
     Node,
     Cancelled,
@@ -134,6 +136,11 @@ impl Failure {
 
     pub fn cancelled() -> Self {
         Self::new(Cause::Cancelled, "interrupted")
+    }
+
+    /// Whether it is the cartridge itself that keeps its data from being read.
+    pub fn spoils_data(&self) -> bool {
+        matches!(self.cause, Cause::Damaged | Cause::Erased | Cause::Foreign)
     }
 
     /// Whether the job must stop, rather than try another cartridge.

@@ -275,7 +275,7 @@ fn seek_end(tape: &mut Tape<'_>, known_end: u64) -> Result<u64, TapeError> {
     let end = tape.drive.space_to_end()?;
     if end < known_end {
         let message = format!("its data ends at block {end}, but once reached block {known_end}");
-        return Err(Failure::new(Cause::Damaged, message).into());
+        return Err(Failure::new(Cause::Erased, message).into());
     }
     if end < FIRST_DATA_BLOCK {
         tape.drive.write_filemarks(1)?;

@@ -2,12 +2,13 @@
 
 use std::{collections::HashSet, fs};
 
+use entail_client::ArchiveOptions;
 use entail_home::{Home, RescueOptions};
 use entail_planner::{Rescued, Safety, ScrubOptions};
 use entail_sim::{Effect, Injection, Trigger};
 use entail_wave::{Barcode, Cancel};
 
-use crate::rig::{COLLECTION, MIB, Rig, assert_same, files_in};
+use crate::rig::{COLLECTION, MIB, Rig, archive_request, assert_same, files_in};
 
 impl Rig {
     fn safety(&self) -> Safety {
@@ -218,4 +219,67 @@ fn rescue_never_replaces_a_catalogue() {
     let refusal = Home::rescue(&rig.home.path, &RescueOptions::default(), &Cancel::default());
     assert!(refusal.unwrap_err().to_string().contains("has a catalogue"));
     rig.assert_intact();
+}
+
+#[test]
+fn versions_of_two_catalogues_with_one_number_are_both_rescued() {
+    let mut rig = Rig::new();
+    rig.archive_sample("a");
+    let first = files_in(&rig.source);
+    // A catalogue that knows nothing of the first cartridges starts the collection again.
+    let used = rig.used();
+    used.iter().for_each(|barcode| _ = rig.session().export(barcode).unwrap());
+    rig.run(&archive_request(&rig.source, "other", Default::default())).unwrap();
+    rig.rescue(false);
+    rig.put("b", 5);
+    rig.archive();
+    rig.session().import(&used).unwrap();
+    let refusal = rig.session().label(&used[0], true).unwrap_err();
+    assert!(refusal.to_string().contains("never overwritten"), "{refusal}");
+    let versions = rig.rescue(false).versions;
+    let rival = versions.iter().find(|version| version.collection.contains('~')).unwrap();
+    assert_same(&rig.recall(&rival.collection).1, &first);
+    rig.assert_intact();
+}
+
+#[test]
+fn what_was_sent_again_after_a_total_loss_can_be_rescued() {
+    let mut rig = Rig::new();
+    rig.archive_sample("a");
+    rig.used().iter().for_each(|lost| rig.library().destroy(&lost.0).unwrap());
+    rig.try_archive(ArchiveOptions { resend: true, ..Default::default() }).unwrap();
+    assert_eq!(rig.rescue(false).problems, [""; 0]);
+    rig.assert_intact();
+}
+
+#[test]
+fn merged_runs_keep_every_version() {
+    let mut rig = Rig::new();
+    let mut versions = Vec::new();
+    for day in 0..20 {
+        rig.put(&format!("{}", day % 7), 10 + day);
+        fs::remove_file(rig.source.join(format!("{}", (day + 3) % 7))).ok();
+        rig.try_archive(ArchiveOptions { mirror: true, ..Default::default() }).unwrap();
+        versions.push(files_in(&rig.source));
+    }
+    assert_eq!(rig.rescue(false).versions.len(), 20);
+    for (number, files) in (1..).zip(&versions) {
+        assert_same(&rig.recall(&format!("{COLLECTION}@{number}")).1, files);
+    }
+}
+
+#[test]
+fn a_nightly_scrub_moves_on_from_a_cartridge_that_is_missing() {
+    let rig = Rig::new();
+    rig.archive_sample("a");
+    let lost = rig.safety().oldest_check.unwrap().0;
+    rig.library().destroy(&lost.0).unwrap();
+    let options = ScrubOptions { most_cartridges: Some(1), ..ScrubOptions::default() };
+    let results = rig.session().planner.scrub(&options, |_| ()).unwrap();
+    assert!(
+        results.len() == 2 && results[0].sound > 0 && results[1].barcode == lost,
+        "{results:?}"
+    );
+    let options = ScrubOptions { drive: Some("nobody".into()), ..ScrubOptions::default() };
+    assert!(rig.session().planner.scrub(&options, |_| ()).is_err());
 }

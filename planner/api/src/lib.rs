@@ -82,6 +82,8 @@ pub struct CommitOptions {
     pub compression: Option<Compression>,
     /// Commits under way at once with the same hint are placed together, as if they were one.
     pub group: Option<String>,
+    /// Put every entry on tape again, so that the version needs no older run.
+    pub rewrite: bool,
     pub urgency: Urgency,
 }
 
@@ -173,6 +175,9 @@ pub trait Recall: Send {
         ordered: bool,
         download: Download,
     ) -> Result<Fetched>;
+
+    /// From now on, counts a fragment as lost if any damage to it is on record.
+    fn shun_damage(&mut self);
 
     /// Says which could not be fetched with the cartridges at hand. It moves nothing.
     fn foresee(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<Vec<Lost>>;

@@ -23,14 +23,16 @@ pub struct Plant {
     pub cost: CostModel,
 }
 
+/// IBM: what LTO-9's unload takes longer after 5 GB in a mount, and again after 50 GB.
+const LTO9_WIND_BACK_S: f64 = 55.0;
+
 impl Plant {
     /// IBM's figures for full-height drives.
     pub fn published(drives: usize, media: Media, block_bytes: u64) -> Self {
         let (load_s, unload_s) = match media {
             Media::Lto7 | Media::Lto7M => (15.0, 20.0),
             Media::Lto8 => (15.0, 24.0),
-            // After real work, LTO-9 takes 110 s longer than a plain rewind to wind back.
-            Media::Lto9 => (17.0, 30.0 + 110.0),
+            Media::Lto9 => (17.0, 30.0 + 2.0 * LTO9_WIND_BACK_S),
             Media::Lto10 | Media::Lto10P => (12.0, 27.0),
         };
         Self {
@@ -41,6 +43,14 @@ impl Plant {
             unload_s: unload_s + ROBOT_MOVE_S,
             cost: CostModel::published(media),
         }
+    }
+
+    /// `unload_s` is for after real work. LTO-9 skips its slow passes after less.
+    pub fn unload_after_s(&self, moved_bytes: u64) -> f64 {
+        let skipped = [5e9, 50e9]
+            .into_iter()
+            .filter(|&bytes| self.media == Media::Lto9 && (moved_bytes as f64) < bytes);
+        self.unload_s - skipped.count() as f64 * LTO9_WIND_BACK_S
     }
 
     pub(crate) fn geometry(&self) -> Geometry {

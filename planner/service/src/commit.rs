@@ -20,7 +20,7 @@ use std::{
 use entail_api::{CollectionName, Commit, CommitOptions, Error, Replaced, Result, Version, failed};
 use entail_codec::{
     CollectionId, RunId, VersionId,
-    chunk::{CHUNK_BYTES, Compression, MAX_OBJECT_BYTES, Part},
+    chunk::{CHUNK_BYTES, Compression, MAX_OBJECT_BYTES},
     entry::Entry,
     keys::Lease,
     root::{Root, Run},
@@ -30,7 +30,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::{
     Shared, Store,
-    runs::CHECKPOINT,
+    runs::{self, CHECKPOINT},
     store::{describe, seal},
     writer::Group,
 };
@@ -42,6 +42,8 @@ const UNSAVED_BYTES: usize = 8 << 20;
 /// A draft's page number is its batch and then this many bits: the checkpoints, and last the entries.
 const BATCH_SHIFT: u32 = 28;
 const ENTRIES_PAGE: i64 = (1 << BATCH_SHIFT) - 1;
+
+const RUNS_TO_MERGE: usize = 8;
 
 /// Lets one commit at a time work on each collection.
 #[derive(Default)]
@@ -178,38 +180,60 @@ impl Draft {
         self.pages.add(page, bytes)
     }
 
-    /// Copies the draft's entries, which are already in order, into a run and onto the stream.
-    fn make_run(&self, run: &Pages, outbox: &mut Outbox) -> Result<Vec<Part>> {
-        self.pages.save()?;
-        let (mut first, mut page, mut page_number, mut object_bytes) = (0, Vec::new(), 0, 0);
+    /// Hands `take` the draft's entries, which are already in order, a page at a time.
+    fn replay(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut first = 0;
         loop {
             let pages = self.shared.store.catalogue.db().pages(self.pages.run, first, 64)?;
-            let Some((last, _)) = pages.last() else { break };
+            let Some((last, _)) = pages.last() else { return Ok(()) };
             first = last + 1;
-            for (_, entries) in
-                pages.iter().filter(|(number, _)| number & ENTRIES_PAGE == ENTRIES_PAGE)
-            {
-                for piece in entries.chunks(TILE_BYTES) {
-                    if object_bytes + piece.len() > MAX_OBJECT_BYTES as usize {
-                        outbox.end_object()?;
-                        object_bytes = 0;
-                    }
-                    outbox.write(piece)?;
-                    object_bytes += piece.len();
+            let mut finished =
+                pages.iter().filter(|(number, _)| number & ENTRIES_PAGE == ENTRIES_PAGE);
+            finished.try_for_each(|(_, entries)| take(entries))?;
+        }
+    }
+
+    /// Makes one run of the `older` ones and the draft, in the catalogue and on the stream.
+    fn make_run(
+        &self,
+        run: &Pages,
+        older: &[Run],
+        drafted: u64,
+        outbox: &mut Outbox,
+    ) -> Result<Run> {
+        self.pages.save()?;
+        let (mut page, mut page_number, mut object_bytes, mut merged) = (Vec::new(), 0, 0, 0);
+        let mut take = |entries: &[u8]| {
+            for piece in entries.chunks(TILE_BYTES) {
+                if object_bytes + piece.len() > MAX_OBJECT_BYTES as usize {
+                    outbox.end_object()?;
+                    object_bytes = 0;
                 }
-                page.extend_from_slice(entries);
-                if page.len() >= PAGE_BYTES {
-                    run.add(page_number, std::mem::take(&mut page))?;
-                    page_number += 1;
-                }
+                outbox.write(piece)?;
+                object_bytes += piece.len();
             }
+            merged += 1;
+            page.extend_from_slice(entries);
+            if page.len() >= PAGE_BYTES {
+                run.add(page_number, std::mem::take(&mut page))?;
+                page_number += 1;
+            }
+            Ok(())
+        };
+        match older {
+            [] => self.replay(&mut take)?,
+            _ => runs::compact(&self.shared.store, older, self.pages.run, &mut take)?,
         }
         if !page.is_empty() {
             run.add(page_number, page)?;
         }
         run.save()?;
         outbox.end_object()?;
-        Ok(outbox.drain()?)
+        Ok(Run {
+            id: run.run,
+            entries: if older.is_empty() { drafted } else { merged },
+            parts: outbox.drain()?,
+        })
     }
 
     fn commit(&self) -> Result<Option<Version>> {
@@ -223,7 +247,9 @@ impl Draft {
         let run = Pages::new(&self.shared.store, &self.pages.collection);
         let mut outbox = Outbox::new(self.open(Compression::Off)?);
         if entries > 0 {
-            root.runs.push(Run { id: run.run, entries, parts: self.make_run(&run, &mut outbox)? });
+            let kept = if self.options.rewrite { 0 } else { runs_to_keep(&root.runs, entries) };
+            let older = root.runs.split_off(kept);
+            root.runs.push(self.make_run(&run, &older, entries, &mut outbox)?);
         }
         root.time = SystemTime::now().into();
         if !catalogue.db().propose(&root)? {
@@ -245,6 +271,19 @@ impl Draft {
         })?;
         Ok(Some(describe(&root, true)))
     }
+}
+
+/// How many of a version's runs the next one keeps as they are. A run is merged with all those after it
+/// once they are many and together outweigh it. So a root stays short, and an entry is seldom copied.
+fn runs_to_keep(runs: &[Run], new_entries: u64) -> usize {
+    let (mut after, mut kept) = (new_entries, runs.len());
+    for (at, run) in runs.iter().enumerate().rev() {
+        if run.entries <= after && runs.len() - at >= RUNS_TO_MERGE {
+            kept = at;
+        }
+        after += run.entries;
+    }
+    kept
 }
 
 impl Commit for Draft {

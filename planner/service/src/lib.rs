@@ -108,7 +108,26 @@ impl Planner for Service {
     }
 
     fn known(&self, collection: &CollectionName, under: &EntryPath) -> Result<Sorted<Known>> {
-        runs::known(&self.0.store, collection, under)
+        runs::known(&self.0.store, collection, under, || {
+            let lost: Vec<_> = self
+                .0
+                .store
+                .cartridges()?
+                .into_iter()
+                .filter(|c| c.away == Some(Away::Lost))
+                .collect();
+            let reachable = self
+                .0
+                .link()?
+                .scheduler
+                .inventory()?
+                .cartridges
+                .into_iter()
+                .map(|(barcode, _)| barcode);
+            Ok(reachable
+                .filter(|barcode| !lost.iter().any(|lost| lost.barcode == *barcode))
+                .collect())
+        })
     }
 
     fn begin(

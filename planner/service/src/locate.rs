@@ -1,7 +1,7 @@
 //! From a place in a strand to a place in a stripe.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -71,7 +71,7 @@ impl Locator {
     }
 
     /// Visits the places of all of `parts`, and returns false at the first that has none.
-    fn visit(&mut self, parts: &[Part], mut visit: impl FnMut(&Place, u64)) -> Result<bool> {
+    pub fn visit(&mut self, parts: &[Part], mut visit: impl FnMut(&Place, u64)) -> Result<bool> {
         for part in parts {
             let mut range = part.strand_range();
             while !range.is_empty() {
@@ -83,8 +83,14 @@ impl Locator {
         Ok(true)
     }
 
-    pub fn has_all(&mut self, parts: &[Part]) -> Result<bool> {
-        self.visit(parts, |_, _| ())
+    /// Whether every member of every stripe of `parts` is on a `present` cartridge, undamaged.
+    pub fn is_safe(&mut self, parts: &[Part], present: &HashSet<Barcode>) -> Result<bool> {
+        let mut safe = true;
+        let found = self.visit(parts, |Place { stripe, .. }, _| {
+            safe &= stripe.damaged.is_empty()
+                && stripe.locations.iter().flatten().all(|at| present.contains(&at.barcode));
+        })?;
+        Ok(found && safe)
     }
 }
 

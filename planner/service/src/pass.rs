@@ -67,7 +67,7 @@ impl Passes {
             member >= stripe.stripe.code.k() || !stripe.tiles[member].is_empty()
         });
         let record = |db: &mut Db<'_>, _, stripe: &Stripe, locations: &[Option<Location>]| {
-            db.add_stripe(stripe, locations, jiff::Timestamp::now().as_second())
+            db.add_stripe(stripe, locations, jiff::Timestamp::now().as_second()).map(drop)
         };
         self.carry_out(ticket, lane, progress, before_recording, record)
     }
@@ -137,7 +137,15 @@ impl Passes {
                 progress.pending.iter().filter_map(|stripes| stripes.first().copied()).min();
             let whole = whole.unwrap_or(progress.stripes.len());
             self.store.catalogue.transaction(|db| {
-                cohort.iter().try_for_each(|(_, cartridge)| db.save_cartridge(cartridge))?;
+                for (_, cartridge) in &cohort {
+                    db.save_cartridge(cartridge)?;
+                    let refusal = progress.refused.get(&cartridge.barcode);
+                    if let Some(gone) = refusal
+                        .filter(|refusal| matches!(refusal.cause, Cause::Foreign | Cause::Erased))
+                    {
+                        db.note_damage(&cartridge.barcode, None, &gone.message)?;
+                    }
+                }
                 (progress.recorded..whole).try_for_each(|at| {
                     record(db, at, &progress.stripes[at].stripe, &progress.locations[at])
                 })
@@ -283,7 +291,7 @@ impl Progress {
             Cause::Foreign => CartridgeState::Foreign,
             Cause::ReadOnly => CartridgeState::Frozen,
             Cause::Full => CartridgeState::Full,
-            Cause::Damaged => CartridgeState::Suspect,
+            Cause::Damaged | Cause::Erased => CartridgeState::Suspect,
         };
         if state != CartridgeState::Full {
             tracing::warn!("cartridge {barcode}: {failure}; going on with another");

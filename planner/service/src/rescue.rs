@@ -22,8 +22,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
-    Cartridge, CartridgeState, Service, catalogue::Location, commit::PAGE_BYTES, recall::Session,
-    runs, store::describe,
+    Cartridge, CartridgeState, Service, catalogue::Location, commit::PAGE_BYTES, locate::Locator,
+    recall::Session, runs, store::describe,
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -46,7 +46,7 @@ impl Service {
     /// The catalogue must be empty. With `partial`, a version is taken even if some files are lost.
     pub fn rescue(&self, partial: bool) -> Result<Rescued> {
         let mut rescued = Rescued::default();
-        let pointers = self.read_indexes(&mut rescued)?;
+        let (pointers, broken) = self.read_indexes(&mut rescued)?;
         let store = &self.0.store;
         let mut session = Session::new(self.0.clone(), Urgency::Prompt);
         let mut roots = vec![Vec::new(); pointers.len()];
@@ -63,8 +63,12 @@ impl Service {
             whole.map(|(_, bytes)| entail_codec::decode(bytes)).collect::<Result<Vec<Root>, _>>();
         let roots = standing(roots.map_err(|error| failed(format!("a root on tape: {error}")))?);
 
-        let runs: Vec<Run> =
-            roots.iter().flat_map(|root| &root.runs).unique_by(|run| run.id).cloned().collect();
+        let runs: Vec<Run> = roots
+            .iter()
+            .flat_map(|(root, _)| &root.runs)
+            .unique_by(|run| run.id)
+            .cloned()
+            .collect();
         let lost_runs = self.copy_runs(&mut session, &runs)?;
         let mut flawed = HashSet::new();
         for run in runs.iter().filter(|run| !lost_runs.contains_key(&run.id)) {
@@ -72,38 +76,80 @@ impl Service {
                 flawed.insert(run.id);
             }
         }
-        for root in &roots {
+        let mut taken = Vec::new();
+        for (mut root, rival) in roots {
             let name = format!("{}@{}", root.name, root.number);
-            if let Some(reason) = root.runs.iter().find_map(|run| lost_runs.get(&run.id)) {
-                rescued
-                    .problems
-                    .push(format!("{name} is left out, since its list of files is lost: {reason}"));
-                continue;
-            }
-            if root.runs.iter().any(|run| flawed.contains(&run.id))
+            let mut flaw = root
+                .runs
+                .iter()
+                .find_map(|run| lost_runs.get(&run.id))
+                .map(|reason| format!("part of its list of files ({reason})"));
+            if flaw.is_some() {
+                root.runs.retain(|run| !lost_runs.contains_key(&run.id));
+                (root.files, root.bytes) = runs::merged(store, &root.runs, &EntryPath::default())?
+                    .filter_map_ok(|(_, entry)| Some(entry.content()?.size))
+                    .fold_ok((0, 0), |(files, bytes), size| (files + 1, bytes + size))?;
+            } else if root.runs.iter().any(|run| flawed.contains(&run.id))
                 && let files @ 1.. = self.lost_files(&mut session, &root.runs)?
             {
+                flaw = Some(format!("{files} of its {} files", root.files));
+            }
+            if let Some(flaw) = flaw {
                 let fate = if partial {
                     "it is taken even so"
                 } else {
                     "it is left out; --partial takes it"
                 };
-                rescued.problems.push(format!(
-                    "{name} has lost {files} of its {} files, and {fate}",
-                    root.files
-                ));
+                rescued.problems.push(format!("{name} has lost {flaw}, and {fate}"));
                 if !partial {
                     continue;
                 }
             }
-            store.catalogue.transaction(|db| db.propose(root).and_then(|_| db.confirm(root)))?;
-            rescued.versions.push(describe(root, true));
+            if rival {
+                root.name = format!("{}~{}", root.name, &root.id.to_string()[..8]);
+                tracing::warn!(
+                    "there is a second {name}, from a commit that was cut short or another catalogue; it is now {}",
+                    root.name
+                );
+            }
+            store.catalogue.transaction(|db| db.propose(&root).and_then(|_| db.confirm(&root)))?;
+            rescued.versions.push(describe(&root, true));
+            taken.extend(root.runs);
         }
+        self.forget_unused(broken, taken.into_iter().unique_by(|run| run.id))?;
         Ok(rescued)
     }
 
-    /// Records the cartridges and the stripes, and returns where the roots are.
-    fn read_indexes(&self, rescued: &mut Rescued) -> Result<Vec<Part>> {
+    /// A pass that was cut short leaves stripes with too few members, and they are no loss.
+    fn forget_unused(
+        &self,
+        mut broken: HashSet<i64>,
+        runs: impl Iterator<Item = Run>,
+    ) -> Result<()> {
+        let store = &self.0.store;
+        let mut locator = Locator::new(store.clone());
+        for run in runs {
+            if broken.is_empty() {
+                break;
+            }
+            let mut keep = |parts: &[Part]| {
+                locator.visit(parts, |place, _| _ = broken.remove(&place.stripe.number))
+            };
+            keep(&run.parts)?;
+            for item in runs::merged(store, &[run], &EntryPath::default())? {
+                item?.1.content().map(|content| keep(&content.parts)).transpose()?;
+            }
+        }
+        store.catalogue.transaction(|db| {
+            broken.iter().try_for_each(|&number| {
+                db.stripe(number).and_then(|stripe| db.forget_stripe(&stripe))
+            })
+        })
+    }
+
+    /// Records the cartridges and the stripes, and returns where the roots are, and the stripes that
+    /// have too few members to rebuild the others.
+    fn read_indexes(&self, rescued: &mut Rescued) -> Result<(Vec<Part>, HashSet<i64>)> {
         let (store, link) = (&self.0.store, self.0.link()?);
         let inventory = link.scheduler.inventory()?;
         let barcodes: Vec<Barcode> =
@@ -145,23 +191,20 @@ impl Service {
                 cartridge.set_state(CartridgeState::Full, "it was no longer being written");
             }
         }
-        // A pass that was cut short may have left a stripe too few members for it to be of any use.
-        let of_use = |found: &Found| {
-            found.copies.iter().take(found.stripe.code.k()).any(Option::is_some) || found.readable()
-        };
-        let stripes: Vec<_> = found
-            .into_values()
-            .filter(of_use)
-            .sorted_by_key(|found| (found.written, found.stripe.id))
-            .collect();
+        let stripes: Vec<_> =
+            found.into_values().sorted_by_key(|found| (found.written, found.stripe.id)).collect();
+        let mut broken = HashSet::new();
         store.catalogue.transaction(|db| {
             cartridges.iter().try_for_each(|(_, cartridge)| db.save_cartridge(cartridge))?;
-            stripes.iter().try_for_each(|found| {
-                db.add_stripe(&found.stripe, &found.locations(), found.written.seconds)
-            })
+            for found in &stripes {
+                let number =
+                    db.add_stripe(&found.stripe, &found.locations(), found.written.seconds)?;
+                broken.extend((!found.readable()).then_some(number));
+            }
+            Ok(())
         })?;
         (rescued.cartridges, rescued.stripes) = (cartridges.len() as u64, stripes.len() as u64);
-        Ok(stripes.into_iter().flat_map(|found| found.stripe.roots).collect())
+        Ok((stripes.into_iter().flat_map(|found| found.stripe.roots).collect(), broken))
     }
 
     /// Returns those that are lost, and why.
@@ -280,15 +323,19 @@ fn take_in(
     (written, cartridge)
 }
 
-/// One root for each collection and number, oldest first: the one that a later root names as its
-/// parent, and otherwise the newest. Any other is what a commit that was cut short left.
-fn standing(mut roots: Vec<Root>) -> Vec<Root> {
+/// The roots, oldest first, and whether each is the rival of another with its collection and number.
+/// The one that stands is the one that a later root names as its parent, and otherwise the newest.
+fn standing(mut roots: Vec<Root>) -> Vec<(Root, bool)> {
     let parents: HashSet<_> = roots.iter().filter_map(|root| root.parent).collect();
     roots.sort_by_key(|root| {
         (root.name.clone(), root.number, Reverse((parents.contains(&root.id), root.time)))
     });
-    roots.dedup_by(|later, first| (&later.name, later.number) == (&first.name, first.number));
-    roots
+    let mut seen = HashSet::new();
+    let rival = |root: Root| {
+        let is_rival = !seen.insert((root.name.clone(), root.number));
+        (root, is_rival)
+    };
+    roots.into_iter().map(rival).collect()
 }
 
 /// Hands `take` the bytes of each object in turn, and returns those that are lost, and why.

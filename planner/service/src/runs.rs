@@ -1,6 +1,10 @@
 //! Reads runs a few pages at a time, and merges them by path.
 
-use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashSet, VecDeque},
+    sync::Arc,
+};
 
 use entail_api::{CollectionName, Known, Result, Sorted, failed};
 use entail_codec::{
@@ -9,6 +13,8 @@ use entail_codec::{
     keys::{Cursor, Role},
     root::Run,
 };
+
+use entail_wave::Barcode;
 
 use crate::{Store, locate::Locator, store::damaged};
 
@@ -27,6 +33,8 @@ struct RunReader {
     used_bytes: usize,
     /// How many entries are still to come, if the run is read from its start and that is known.
     left: Option<u64>,
+    /// If asked for: the entries that it has returned, still sealed.
+    records: Option<VecDeque<Vec<u8>>>,
 }
 
 impl RunReader {
@@ -45,6 +53,7 @@ impl RunReader {
             bytes: Vec::new(),
             used_bytes: 0,
             left: None,
+            records: None,
         };
         // Find the last page that starts before the path.
         let mut low = 0;
@@ -92,7 +101,11 @@ impl RunReader {
                 }
                 continue;
             }
+            let start = self.used_bytes;
             let (ordinal, entry) = self.open_next()?;
+            self.records
+                .iter_mut()
+                .for_each(|records| records.push_back(self.bytes[start..self.used_bytes].to_vec()));
             if entry.path.is_within(&self.within) {
                 return Ok(Some((ordinal, entry)));
             } else if entry.path > self.within {
@@ -165,17 +178,47 @@ pub fn merged(
     })))
 }
 
+/// Hands `take` the newest sealed entry for each path in `runs` and the `draft` that follows them.
+pub fn compact(
+    store: &Arc<Store>,
+    runs: &[Run],
+    draft: RunId,
+    mut take: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let all = EntryPath::default();
+    let mut readers = readers(store, runs, &all)?;
+    readers.push(RunReader::new(store, draft, None, &all)?);
+    readers.iter_mut().for_each(|reader| reader.records = Some(VecDeque::new()));
+    let (mut merge, mut visited) = (Merge::new(readers)?, Vec::new());
+    while merge.next_path(|reader, ordinal, _| {
+        visited.push((reader, ordinal));
+        Ok(())
+    })? {
+        let sealed = |(reader, ordinal): (usize, u64)| {
+            merge.readers[reader].records.as_mut()?.pop_front().filter(|_| ordinal != CHECKPOINT)
+        };
+        visited
+            .drain(..)
+            .filter_map(sealed)
+            .fold(None, |_, newer| Some(newer))
+            .map_or(Ok(()), |newest| take(&newest))?;
+    }
+    Ok(())
+}
+
 /// The head's entries, with what commits that were cut short have left on tape.
 pub fn known(
     store: &Arc<Store>,
     collection: &CollectionName,
     under: &EntryPath,
+    present: impl FnOnce() -> Result<HashSet<Barcode>>,
 ) -> Result<Sorted<Known>> {
     let head = store.catalogue.db().head(collection.as_str())?;
     let mut all =
         head.map(|root| readers(store, &root.runs, under)).transpose()?.unwrap_or_default();
     let committed_runs = all.len();
     let drafts = store.catalogue.db().drafts(collection.as_str())?;
+    let present = if drafts.is_empty() { HashSet::new() } else { present()? };
     for draft in drafts {
         all.push(RunReader::new(store, draft, None, under)?);
     }
@@ -190,8 +233,9 @@ pub fn known(
                 known.committed = Some((ordinal, entry));
                 return Ok(());
             }
-            let on_tape =
-                entry.content().map_or(Ok(false), |content| locator.has_all(&content.parts))?;
+            let on_tape = entry
+                .content()
+                .map_or(Ok(false), |content| locator.is_safe(&content.parts, &present))?;
             if reader != chain_of {
                 (chain, chain_of, broken) = (Vec::new(), reader, false);
             }

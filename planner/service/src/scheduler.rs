@@ -1,7 +1,7 @@
 //! Carries out what the wave-building policy decides: gathers reads into waves, gives writes their
 //! turn, and has cartridges put away.
 
-use std::{collections::HashMap, ops::Range, sync::Arc, time::Instant};
+use std::{collections::HashMap, ops::Range, sync::Arc, thread::JoinHandle, time::Instant};
 
 use entail_api::{Estimate, Result, Urgency};
 use entail_codec::{block::BlockSize, stripe::Coefficient};
@@ -13,7 +13,7 @@ use entail_wave::{
 };
 use itertools::Itertools;
 use jiff::Timestamp;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 /// One term of a way to read something.
 #[derive(Clone)]
@@ -65,7 +65,7 @@ struct State {
     next_request: RequestId,
     ids: HashMap<Barcode, CartridgeId>,
     barcodes: Vec<Barcode>,
-    threads: usize,
+    threads: Vec<JoinHandle<()>>,
 }
 
 pub struct Scheduler {
@@ -73,7 +73,6 @@ pub struct Scheduler {
     block_size: BlockSize,
     started: Instant,
     state: Mutex<State>,
-    idle: Condvar,
 }
 
 /// A request's place in the queue. Its cartridges stay mounted until it is dropped.
@@ -100,15 +99,9 @@ impl Scheduler {
             next_request: 0,
             ids: HashMap::new(),
             barcodes: Vec::new(),
-            threads: 0,
+            threads: Vec::new(),
         });
-        Ok(Arc::new(Self {
-            node,
-            block_size,
-            started: Instant::now(),
-            state,
-            idle: Condvar::new(),
-        }))
+        Ok(Arc::new(Self { node, block_size, started: Instant::now(), state }))
     }
 
     pub fn now_s(&self) -> f64 {
@@ -162,7 +155,9 @@ impl Scheduler {
     }
 
     pub fn park(&self) -> Usage {
-        self.idle.wait_while(&mut self.state.lock(), |state| state.threads > 0);
+        // Joined, so that none of them outlives the caller with the node in its hands.
+        let next = || self.state.lock().threads.pop();
+        std::iter::from_fn(next).for_each(|thread| drop(thread.join()));
         self.node.park()
     }
 
@@ -189,12 +184,11 @@ impl Scheduler {
 
     fn spawn(self: &Arc<Self>, state: &mut State, work: impl FnOnce(&Arc<Self>) + Send + 'static) {
         let this = self.clone();
-        state.threads += 1;
-        std::thread::spawn(move || {
-            work(&this);
-            this.state.lock().threads -= 1;
-            this.idle.notify_all();
-        });
+        state
+            .threads
+            .extract_if(.., |thread| thread.is_finished())
+            .for_each(|thread| drop(thread.join()));
+        state.threads.push(std::thread::spawn(move || work(&this)));
     }
 
     fn run(self: &Arc<Self>, id: WaveId, Gathered { wave, chosen, downloads }: Gathered) {

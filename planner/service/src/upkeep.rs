@@ -6,11 +6,11 @@ use std::{
 };
 
 use entail_api::{Result, Urgency, failed};
-use entail_wave::{Barcode, Cause, ScrubMount, StripePlan, TILE_BYTES};
+use entail_wave::{Barcode, ScrubMount, StripePlan, TILE_BYTES};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Away, Service, Store, catalogue::StoredStripe, recall::Session};
+use crate::{Away, Cartridge, Service, Store, catalogue::StoredStripe, recall::Session};
 
 #[derive(Clone, Debug, Default)]
 pub struct ScrubOptions {
@@ -124,6 +124,11 @@ impl Service {
         let (store, link) = (&self.0.store, self.0.link()?);
         let (inventory, cartridges) = (link.scheduler.inventory()?, store.cartridges()?);
         let mut holdings = store.catalogue.db().holdings(options.drive.as_deref())?;
+        if let Some(drive) = options.drive.as_ref().filter(|_| holdings.is_empty()) {
+            return Err(failed(format!(
+                "no fragment was written by a drive {drive}; see 'entail drive status'"
+            )));
+        }
         if let Some(idle) =
             options.cartridges.iter().find(|&named| !holdings.iter().any(|h| h.barcode == *named))
         {
@@ -135,15 +140,18 @@ impl Service {
         let wanted = holdings
             .iter()
             .filter_map(|holding| cartridges.iter().find(|c| c.barcode == holding.barcode));
-        let wanted = wanted.filter(|cartridge| match options.cartridges.is_empty() {
-            true => {
-                cartridge.away.is_none()
-                    || inventory.cartridges.iter().any(|(code, _)| *code == cartridge.barcode)
-                        && cartridge.away != Some(Away::Lost)
-            }
-            false => options.cartridges.contains(&cartridge.barcode),
+        let present = |cartridge: &&Cartridge| {
+            inventory.cartridges.iter().any(|(barcode, _)| *barcode == cartridge.barcode)
+        };
+        let wanted = wanted.filter(|cartridge| match cartridge.away {
+            _ if !options.cartridges.is_empty() => options.cartridges.contains(&cartridge.barcode),
+            Some(away) => away == Away::Vaulted && present(cartridge),
+            None => true,
         });
-        let wanted: Vec<_> = wanted.take(options.most_cartridges.unwrap_or(usize::MAX)).collect();
+        // A missing cartridge is reported each time, and so must not use up the limit.
+        let (mut wanted, missing): (Vec<_>, Vec<_>) = wanted.partition(present);
+        wanted.truncate(options.most_cartridges.unwrap_or(usize::MAX));
+        wanted.extend(missing);
         let mut results = Vec::new();
         for batch in wanted.chunks(inventory.drives.max(1)) {
             let (mut mounts, mut stored) = (Vec::new(), Vec::new());
@@ -175,9 +183,7 @@ impl Service {
             {
                 let (barcode, failure) = (cartridge.barcode.clone(), scrubbed.failure);
                 // A cartridge that no drive will load, or that is not what its barcode says, has lost it all.
-                let spoilt = failure
-                    .as_ref()
-                    .filter(|failure| matches!(failure.cause, Cause::Damaged | Cause::Foreign));
+                let spoilt = failure.as_ref().filter(|failure| failure.spoils_data());
                 let mut result = ScrubResult {
                     barcode,
                     fragments: members.len() as u64,
@@ -197,7 +203,7 @@ impl Service {
                                 db.note_sound(stripe.number, *member, at)?;
                             }
                             Some(Err(problem)) => {
-                                db.note_damage(&at.barcode, at.block, &problem)?
+                                db.note_damage(&at.barcode, Some(at.block), &problem)?
                             }
                             None => {}
                         }

@@ -48,7 +48,8 @@ CREATE TABLE fragments (
     block BIGINT NOT NULL,
     -- The serial number of the drive that wrote it.
     drive TEXT NOT NULL,
-    verified BIGINT NOT NULL,
+    -- When it was last read back, whole or not.
+    checked BIGINT NOT NULL,
     -- What was wrong when it last failed to read.
     damage TEXT,
     PRIMARY KEY (stripe, member)

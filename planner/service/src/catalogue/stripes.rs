@@ -20,6 +20,8 @@ pub struct StoredStripe {
     pub stripe: Stripe,
     /// By member. An absent one has none.
     pub locations: Vec<Option<Location>>,
+    /// The members with damage on record.
+    pub damaged: Vec<usize>,
 }
 
 impl StoredStripe {
@@ -36,15 +38,15 @@ impl Db<'_> {
         &mut self,
         stripe: &Stripe,
         locations: &[Option<Location>],
-        verified: i64,
-    ) -> Result<()> {
+        checked: i64,
+    ) -> Result<i64> {
         let sql = "INSERT INTO stripes (descriptor) VALUES ($1) RETURNING number";
         let (number,) = self.all::<(i64,)>(sql, args![entail_codec::encode(stripe)])?[0];
 
         for (member, location) in locations.iter().enumerate() {
             let Some(Location { barcode, block, drive }) = location else { continue };
             self.run(
-                "INSERT INTO fragments (stripe, member, barcode, block, drive, verified)
+                "INSERT INTO fragments (stripe, member, barcode, block, drive, checked)
                  VALUES ($1, $2, $3, $4, $5, $6)",
                 args![
                     number,
@@ -52,7 +54,7 @@ impl Db<'_> {
                     barcode.0.as_str(),
                     *block as i64,
                     drive.as_str(),
-                    verified
+                    checked
                 ],
             )?;
         }
@@ -60,7 +62,7 @@ impl Db<'_> {
             let sql = "INSERT INTO strands (strand, start, stripe) VALUES ($1, $2, $3)";
             self.run(sql, args![piece.strand.0.to_vec(), piece.range.start as i64, number])?;
         }
-        Ok(())
+        Ok(number)
     }
 
     /// The stripe with the last piece of `strand` that starts at or before `offset`.
@@ -81,22 +83,46 @@ impl Db<'_> {
         descriptor: &[u8],
     ) -> Result<StoredStripe> {
         let stripe: Stripe = self.decode(descriptor)?;
-        let mut locations = vec![None; stripe.code.width()];
-        let sql = "SELECT member, barcode, block, drive FROM fragments WHERE stripe = $1";
-        for (member, barcode, block, drive) in
-            self.all::<(i64, String, i64, String)>(sql, args![number])?
+        let (mut locations, mut damaged) = (vec![None; stripe.code.width()], Vec::new());
+        let sql = "SELECT member, barcode, block, drive, damage FROM fragments WHERE stripe = $1";
+        for (member, barcode, block, drive, damage) in
+            self.all::<(i64, String, i64, String, Option<String>)>(sql, args![number])?
         {
             let place = locations
                 .get_mut(member as usize)
                 .ok_or_else(|| failed("a stripe has a stray member"))?;
+            damaged.extend(damage.map(|_| member as usize));
             *place = Some(Location { barcode: Barcode(barcode), block: block as u64, drive });
         }
-        Ok(StoredStripe { number, stripe, locations })
+        Ok(StoredStripe { number, stripe, locations, damaged })
     }
 
-    pub fn note_damage(&mut self, barcode: &Barcode, block: u64, message: &str) -> Result<()> {
-        let sql = "UPDATE fragments SET damage = $3 WHERE barcode = $1 AND block = $2";
-        self.run(sql, args![barcode.0.as_str(), block as i64, message]).map(drop)
+    /// Of the fragment that starts at `block`, or with none, of all on the cartridge.
+    pub fn note_damage(
+        &mut self,
+        barcode: &Barcode,
+        block: Option<u64>,
+        message: &str,
+    ) -> Result<()> {
+        let blocks = block.map_or(0..=i64::MAX, |block| block as i64..=block as i64);
+        let (now, sql) = (
+            jiff::Timestamp::now().as_second(),
+            "UPDATE fragments SET damage = $4, checked = $5 WHERE barcode = $1 AND block BETWEEN $2 AND $3",
+        );
+        self.run(sql, args![barcode.0.as_str(), *blocks.start(), *blocks.end(), message, now])
+            .map(drop)
+    }
+
+    pub fn forget_stripe(
+        &mut self,
+        StoredStripe { number, stripe, .. }: &StoredStripe,
+    ) -> Result<()> {
+        for piece in stripe.xorbs.iter().flatten() {
+            let sql = "DELETE FROM strands WHERE strand = $1 AND start = $2";
+            self.run(sql, args![piece.strand.0.to_vec(), piece.range.start as i64])?;
+        }
+        self.run("DELETE FROM fragments WHERE stripe = $1", args![*number])?;
+        self.run("DELETE FROM stripes WHERE number = $1", args![*number]).map(drop)
     }
 
     /// For each drive that wrote to a cartridge: its fragments there, and how many are damaged.

@@ -17,8 +17,8 @@ impl Db<'_> {
     /// Longest unchecked first. With `drive`, only what that drive wrote.
     pub fn holdings(&mut self, drive: Option<&str>) -> Result<Vec<Holding>> {
         let rows: Vec<(String, i64, i64)> = self.all(
-            "SELECT barcode, count(damage), min(verified) FROM fragments
-             WHERE $1 = '' OR drive = $1 GROUP BY barcode ORDER BY min(verified), barcode",
+            "SELECT barcode, count(damage), min(checked) FROM fragments
+             WHERE $1 = '' OR drive = $1 GROUP BY barcode ORDER BY min(checked), barcode",
             args![drive.unwrap_or_default()],
         )?;
         let holding = |(barcode, damaged, oldest_check): (String, i64, i64)| Holding {
@@ -52,9 +52,16 @@ impl Db<'_> {
     /// Records that a fragment has been read back whole, where it was or in a new place.
     pub fn note_sound(&mut self, stripe: i64, member: usize, at: &Location) -> Result<()> {
         self.run(
-            "UPDATE fragments SET barcode = $3, block = $4, drive = $5, verified = $6, damage = NULL
+            "UPDATE fragments SET barcode = $3, block = $4, drive = $5, checked = $6, damage = NULL
              WHERE stripe = $1 AND member = $2",
-            args![stripe, member as i64, at.barcode.0.as_str(), at.block as i64, at.drive.as_str(), jiff::Timestamp::now().as_second()],
+            args![
+                stripe,
+                member as i64,
+                at.barcode.0.as_str(),
+                at.block as i64,
+                at.drive.as_str(),
+                jiff::Timestamp::now().as_second()
+            ],
         )
         .map(drop)
     }

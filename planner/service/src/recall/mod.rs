@@ -26,6 +26,7 @@ pub struct Session {
     /// Made when the first content is wanted.
     state: Option<(Ticket, Sources)>,
     foreseen: Vec<entail_policy::Read>,
+    wary: bool,
 }
 
 /// The first reason for each tag.
@@ -33,13 +34,14 @@ type Losses = BTreeMap<u32, String>;
 
 impl Session {
     pub fn new(shared: Arc<Shared>, urgency: Urgency) -> Self {
-        Self { shared, urgency, state: None, foreseen: Vec::new() }
+        Self { shared, urgency, state: None, foreseen: Vec::new(), wary: false }
     }
 
     fn state(&mut self) -> Result<&mut (Ticket, Sources)> {
         if self.state.is_none() {
             let scheduler = &self.shared.link()?.scheduler;
-            let sources = Sources::new(self.shared.store.cartridges()?, scheduler.inventory()?);
+            let sources =
+                Sources::new(self.shared.store.cartridges()?, scheduler.inventory()?, self.wary);
             self.state = Some((scheduler.ticket(), sources));
         }
         Ok(self.state.as_mut().expect("it has just been made"))
@@ -135,16 +137,20 @@ impl Session {
         for damage in &report.damage {
             news |= sources.note_damage(damage);
         }
-        let mut suspects =
-            troubled.filter(|(_, failure)| failure.cause == Cause::Damaged).peekable();
+        let mut suspects = troubled.filter(|(_, failure)| failure.spoils_data()).peekable();
         if suspects.peek().is_some() || !report.damage.is_empty() {
             let noted = shared.store.catalogue.transaction(|db| {
                 suspects.try_for_each(|(volume, failure)| {
                     db.suspect(barcode(*volume), &failure.message)
                 })?;
+                let mut spoilt =
+                    report.failures.iter().filter(|(_, failure)| failure.spoils_data());
+                spoilt.try_for_each(|(volume, failure)| {
+                    db.note_damage(barcode(*volume), None, &failure.message)
+                })?;
                 let mut damage = report.damage.iter();
                 damage.try_for_each(|d| {
-                    db.note_damage(barcode(d.fragment.volume), d.fragment.block, &d.message)
+                    db.note_damage(barcode(d.fragment.volume), Some(d.fragment.block), &d.message)
                 })
             });
             // The caller's data matters more than the note.
@@ -287,6 +293,10 @@ impl Recall for Session {
             }
         }
         Ok(Fetched { lost: lost(losses), decoded_bytes })
+    }
+
+    fn shun_damage(&mut self) {
+        self.wary = true;
     }
 
     fn foresee(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<Vec<Lost>> {

@@ -77,11 +77,13 @@ pub struct Sources {
     /// Those that it cannot have, and why.
     unusable: HashMap<Barcode, String>,
     damage: HashMap<(StripeId, usize), HashSet<Range<u32>>>,
+    /// Whether to believe the catalogue's record of damage, rather than try.
+    wary: bool,
     coefficients: HashMap<(Code, usize, Vec<usize>), Vec<Coefficient>>,
 }
 
 impl Sources {
-    pub fn new(cartridges: Vec<Cartridge>, inventory: Inventory) -> Self {
+    pub fn new(cartridges: Vec<Cartridge>, inventory: Inventory, wary: bool) -> Self {
         let reachable: HashSet<_> =
             inventory.cartridges.into_iter().map(|(barcode, _)| barcode).collect();
         let away = cartridges.iter().filter(|cartridge| {
@@ -100,6 +102,7 @@ impl Sources {
                 .collect(),
             cartridges: cartridges.into_iter().map(|c| (c.barcode.clone(), c)).collect(),
             damage: HashMap::new(),
+            wary,
             coefficients: HashMap::new(),
         }
     }
@@ -127,6 +130,10 @@ impl Sources {
         damage.into_iter().flatten().any(|bad| bad.start < range.end && range.start < bad.end)
     }
 
+    fn shuns(&self, wanted: &Wanted, member: usize) -> bool {
+        self.wary && wanted.stripe.damaged.contains(&member)
+    }
+
     /// Whether some of it might have a source that the whole has not.
     pub fn is_patchy(&self, wanted: &Wanted) -> bool {
         let stripe = &wanted.stripe.stripe;
@@ -150,7 +157,10 @@ impl Sources {
             return Some(0);
         }
         let barcode = &wanted.stripe.locations[member].as_ref()?.barcode;
-        if self.unusable.contains_key(barcode) || self.is_damaged(wanted, member) {
+        if self.unusable.contains_key(barcode)
+            || self.is_damaged(wanted, member)
+            || self.shuns(wanted, member)
+        {
             return None;
         }
         Some(if self.cartridges.get(barcode)?.state == CartridgeState::Retired { 2 } else { 1 })
@@ -220,7 +230,8 @@ impl Sources {
             if barcode.0.is_empty() {
                 return Some("one that the rescue did not find".to_owned());
             }
-            let damaged = self.is_damaged(wanted, member).then_some("it is damaged there");
+            let damaged = (self.is_damaged(wanted, member) || self.shuns(wanted, member))
+                .then_some("it is damaged there");
             Some(format!(
                 "{barcode} ({})",
                 self.unusable.get(barcode).map(String::as_str).or(damaged)?
