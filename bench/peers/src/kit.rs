@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use memmap2::{Advice, MmapMut};
 use rand::{Rng, RngExt, SeedableRng, rngs::SmallRng};
 
 pub const MIB: u64 = 1 << 20;
@@ -118,9 +119,10 @@ pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 /// A virtual machine may hand free pages back to its host, and then pays several times over to use
 /// them again. Touching them first keeps that out of every contender's time.
 pub fn warm_memory(bytes: u64) {
-    let mut memory = vec![0u8; (bytes + 512 * MIB).min(10 * GIB) as usize];
-    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
-    std::hint::black_box(memory);
+    if let Ok(memory) = MmapMut::map_anon((bytes + 512 * MIB).min(10 * GIB) as usize) {
+        memory.advise(Advice::HugePage).ok();
+        memory.advise(Advice::PopulateWrite).ok();
+    }
 }
 
 pub fn heading(title: &str) {
