@@ -207,20 +207,11 @@ pub fn unpaced(bench: &Bench) -> Result<()> {
     measure(&rig, "2+1, healthy", Some(80.0))?;
     rig.lose_a_data_cartridge()?;
     measure(&rig, "2+1, a cartridge lost", Some(70.0))?;
-    for (code, drives, what) in
-        [("10+4", 14, "10+4, a cartridge lost"), ("2+1", 1, "2+1, a cartridge lost, one drive")]
-    {
-        let rig = Rig::new(
-            bench,
-            &Config { code: code.parse()?, ..Config::default() },
-            drives,
-            Pace::Virtual,
-        )?;
-        rig.archive(bytes)?;
-        rig.lose_a_data_cartridge()?;
-        measure(&rig, what, None)?;
-    }
-    Ok(())
+    let rig =
+        Rig::new(bench, &Config { code: "10+4".parse()?, ..Config::default() }, 14, Pace::Virtual)?;
+    rig.archive(bytes)?;
+    rig.lose_a_data_cartridge()?;
+    measure(&rig, "10+4, a cartridge lost", None)
 }
 
 /// The drives that moved much between two counts, their slowest rate, and their backhitches.
