@@ -2,7 +2,6 @@
 
 use std::{
     ffi::OsString,
-    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -15,7 +14,7 @@ use entail_home::{
     Home,
     jobs::{Report, Request, Source},
 };
-use entail_sheet::is_stdin;
+use entail_sheet::{is_stdin, read};
 
 use crate::{
     context::{Context, bad_usage, complete_if},
@@ -93,17 +92,6 @@ fn compression(text: &str) -> Result<Compression, &'static str> {
     };
     let level = level.filter(|level| (1..=19).contains(level));
     level.map(|level| Compression::Zstd { level }).ok_or("give zstd, zstd:1 to zstd:19, or off")
-}
-
-/// A file's bytes, or those of standard input for `-`.
-pub fn read(file: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = if is_stdin(file) {
-        std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
-    } else {
-        std::fs::read(file)
-    };
-    read.with_context(|| format!("cannot read {}", file.display()))
 }
 
 impl ScopeArgs {

@@ -64,6 +64,10 @@ pub fn block_size(text: &str) -> Result<BlockSize, String> {
     Ok(u32::try_from(bytes).unwrap_or(0).try_into()?)
 }
 
+pub fn library_config(file: &Path) -> Result<Library> {
+    entail_sheet::load(file, |text| Ok(Library::from_toml(text)?))
+}
+
 fn free_bytes(path: &Path) -> Result<u64> {
     let path = std::path::absolute(path)?;
     let disk = path
@@ -80,7 +84,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         config.stage.path = std::path::absolute(stage)?;
     }
     if let Some(file) = &args.library_config {
-        config.library = entail_sheet::load(file, |text| Ok(Library::from_toml(text)?))?;
+        config.library = library_config(file)?;
     }
     if config.library.kind == LibraryKind::Sg {
         config.stage.size =

@@ -85,7 +85,7 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
             fn show(context: &Context, reply: impl serde::Serialize + ToString) -> Result<()> {
                 context.emit(&reply, || reply.to_string().trim_end().to_owned())
             }
-            let bytes = decode::capture(&crate::archive::read(&file)?);
+            let bytes = decode::capture(&entail_sheet::read(&file)?);
             match kind {
                 Reply::Inquiry => show(context, decode::inquiry(&bytes)?),
                 Reply::ElementStatus => show(context, decode::element_status(&bytes)?),

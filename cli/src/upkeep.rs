@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use entail_codec::block::BlockSize;
-use entail_home::{Home, RescueOptions, config::Library};
+use entail_home::{Home, RescueOptions};
 use entail_planner::{ScrubOptions, ScrubResult};
 use entail_wave::Barcode;
 use jiff::{SignedDuration, Timestamp};
@@ -136,9 +136,7 @@ pub struct RescueArgs {
 
 pub fn rescue(context: &Context, args: RescueArgs) -> Result<()> {
     let RescueArgs { from, key_file, library_config, block_size, partial } = args;
-    let library = library_config
-        .map(|file| entail_sheet::load(&file, |text| Ok(Library::from_toml(text)?)))
-        .transpose()?;
+    let library = library_config.as_deref().map(crate::init::library_config).transpose()?;
     context.catch_signals()?;
     let options = RescueOptions { from, key_file, library, block_size, partial };
     let rescued = Home::rescue(&context.home_path()?, &options, &context.cancel)?;

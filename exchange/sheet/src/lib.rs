@@ -20,15 +20,25 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
+fn name(path: &Path) -> String {
+    if is_stdin(path) { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// A file's bytes, or those of standard input for `-`.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = if is_stdin(path) {
+        io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    } else {
+        fs::read(path)
+    };
+    read.with_context(|| format!("cannot read {}", name(path)))
+}
+
 /// Parses a file, or standard input for `-`, and names it in any error.
 pub fn load<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-    let (name, bytes) = if is_stdin(path) {
-        let mut bytes = Vec::new();
-        ("standard input".to_owned(), io::stdin().read_to_end(&mut bytes).map(|_| bytes))
-    } else {
-        (path.display().to_string(), fs::read(path))
-    };
-    let text = String::from_utf8(bytes.with_context(|| format!("cannot read {name}"))?)
+    let name = name(path);
+    let text = String::from_utf8(read(path)?)
         .with_context(|| format!("{name} is not UTF-8 text; save it as \"CSV UTF-8\""))?;
     parse(&text).context(name)
 }
