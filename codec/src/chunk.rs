@@ -115,6 +115,37 @@ pub struct Part {
 }
 
 impl Part {
+    pub fn is_sound(&self) -> bool {
+        let Chunks { object_bytes, range, packed } = &self.chunks;
+        *object_bytes <= MAX_OBJECT_BYTES
+            && range.start < range.end
+            && range.end <= object_bytes.div_ceil(CHUNK_BYTES as u32)
+            && (packed.is_empty() || packed.len() == range.len())
+            && self.offset < 1 << 62
+    }
+
+    /// The chunks that touch `bytes` of its content.
+    pub fn touching(&self, bytes: Range<u64>) -> Self {
+        let [skipped, end] =
+            [bytes.start / CHUNK_BYTES as u64, bytes.end.div_ceil(CHUNK_BYTES as u64)];
+        let mut rest = self.chunks.clone();
+        let offset = self.offset + rest.take(skipped as u32).sealed_bytes();
+        Self { offset, chunks: rest.take((end - skipped) as u32), ..*self }
+    }
+
+    /// Takes in `next`, if that has the chunks which follow its own.
+    pub fn join(&mut self, next: &Self) -> bool {
+        let (own, other) = (&mut self.chunks, &next.chunks);
+        let follows = self.object == next.object
+            && own.range.end == other.range.start
+            && own.packed.is_empty() == other.packed.is_empty();
+        if follows {
+            own.range.end = other.range.end;
+            own.packed = [&own.packed[..], &other.packed].concat().into();
+        }
+        follows
+    }
+
     pub fn strand_range(&self) -> Range<u64> {
         self.offset..self.offset + self.chunks.sealed_bytes()
     }

@@ -8,7 +8,9 @@ macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident,)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        pub struct $name(pub [u8; 16]);
+        #[derive(utoipa::ToSchema)]
+        #[schema(value_type = String)]
+        pub struct $name(#[serde(with = "crate::hexed")] pub [u8; 16]);
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -36,6 +38,8 @@ ids! {
     /// One key tree, and every cartridge labelled under it.
     ArchiveId,
     CollectionId,
+    /// Some versions, of one collection or several.
+    CutId,
     /// One life of a cartridge: reuse gives it a new one.
     LabelId,
     RunId,

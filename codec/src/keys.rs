@@ -10,25 +10,26 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 
-use crate::{ArchiveId, Error, FORMAT_VERSION, SealId};
+use crate::{ArchiveId, Error, FORMAT_VERSION, SealId, sign::Signer};
 
 const DEPTH: u8 = 128;
+const SIGNING_LEAF: Leaf = Leaf([0; 16]);
 const FILE_MAGIC: &[u8] = b"ENTAIL KEYS\n";
 
 /// A leaf's path from the root, top bit first: a random 64-bit prefix, then a counter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Leaf([u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Leaf(#[serde(with = "crate::hexed")] [u8; 16]);
 
 impl Leaf {
     pub fn new(prefix: u64, counter: u64) -> Self {
         Self::at(u128::from(prefix) << 64 | u128::from(counter))
     }
 
-    fn at(path: u128) -> Self {
+    pub fn at(path: u128) -> Self {
         Self(path.to_be_bytes())
     }
 
-    fn path(self) -> u128 {
+    pub fn path(self) -> u128 {
         u128::from_be_bytes(self.0)
     }
 
@@ -39,6 +40,52 @@ impl Leaf {
 
     fn shared_depth(self, other: Self) -> u8 {
         (self.path() ^ other.path()).leading_zeros() as u8
+    }
+}
+
+/// Leaves, as the first and last of each stretch, ascending and apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(Leaf, Leaf)>")]
+pub struct LeafSet(Vec<(Leaf, Leaf)>);
+
+impl From<Vec<(Leaf, Leaf)>> for LeafSet {
+    fn from(mut stretches: Vec<(Leaf, Leaf)>) -> Self {
+        stretches.retain(|(first, last)| first <= last);
+        stretches.sort_unstable();
+        stretches.dedup_by(|(first, last), (_, end)| {
+            let joins = first.path() <= end.path().saturating_add(1);
+            if joins {
+                *end = (*end).max(*last);
+            }
+            joins
+        });
+        Self(stretches)
+    }
+}
+
+impl FromIterator<Leaf> for LeafSet {
+    fn from_iter<I: IntoIterator<Item = Leaf>>(leaves: I) -> Self {
+        Vec::from_iter(leaves.into_iter().map(|leaf| (leaf, leaf))).into()
+    }
+}
+
+impl LeafSet {
+    pub fn stretches(&self) -> &[(Leaf, Leaf)] {
+        &self.0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Leaf> {
+        self.0.iter().flat_map(|(first, last)| first.path()..=last.path()).map(Leaf::at)
+    }
+
+    pub fn contains(&self, leaf: Leaf) -> bool {
+        let at = self.0.partition_point(|&(_, last)| last < leaf);
+        self.0.get(at).is_some_and(|&(first, _)| first <= leaf)
+    }
+
+    fn touching(&self, node: &Subtree) -> &[(Leaf, Leaf)] {
+        let rest = &self.0[self.0.partition_point(|&(_, last)| last < node.first)..];
+        &rest[..rest.partition_point(|&(first, _)| first <= node.last())]
     }
 }
 
@@ -57,6 +104,7 @@ impl fmt::Debug for Secret {
 pub enum Role {
     Object,
     Entry,
+    Signing,
 }
 
 /// A node made ready to derive from.
@@ -89,6 +137,10 @@ pub struct Subtree {
 impl Subtree {
     fn covers(&self, leaf: Leaf) -> bool {
         self.first.shared_depth(leaf) >= self.depth
+    }
+
+    fn last(&self) -> Leaf {
+        Leaf::at(self.first.path() | u128::MAX.checked_shr(self.depth.into()).unwrap_or(0))
     }
 
     fn child(&self, turn: u8) -> Self {
@@ -135,18 +187,54 @@ impl KeyTree {
         })
     }
 
-    /// Forgets a leaf for good: its node gives way to the siblings along the path to it.
-    pub fn destroy(&mut self, leaf: Leaf) {
-        let Some(index) = self.covering(leaf) else { return };
-        let mut node = self.nodes[index].clone();
-        let mut siblings = Vec::new();
-        while node.depth < DEPTH {
-            let turn = leaf.turn(node.depth);
-            siblings.push(node.child(turn ^ 1));
-            node = node.child(turn);
+    pub fn is_live(&self, leaf: Leaf) -> bool {
+        self.covering(leaf).is_some()
+    }
+
+    pub fn lacks_all(&self, leaves: &LeafSet) -> bool {
+        self.nodes.iter().all(|node| leaves.touching(node).is_empty())
+    }
+
+    /// Changes whenever something is destroyed, and says nothing of the secrets.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        let places: Vec<_> = self.nodes.iter().map(|node| (node.depth, node.first)).collect();
+        blake3::hash(&crate::encode(&places)).into()
+    }
+
+    /// The archive's own signing key. Its leaf is never leased or destroyed.
+    pub fn signer(&self) -> Signer {
+        let seed = Cursor::default().key(self, SIGNING_LEAF, Role::Signing, SealId(self.archive.0));
+        Signer::new(&seed.expect("a tree is checked for it"))
+    }
+
+    /// Forgets leaves for good: each node above them gives way to the siblings along the paths.
+    pub fn destroy(&mut self, leaves: &LeafSet) {
+        let mut left = std::mem::take(&mut self.nodes);
+        left.reverse();
+        while let Some(node) = left.pop() {
+            match leaves.touching(&node) {
+                [] => self.nodes.push(node),
+                [(first, last)] if *first <= node.first && node.last() <= *last => {
+                    if node.first == SIGNING_LEAF {
+                        self.nodes.push((node.depth..DEPTH).fold(node, |node, _| node.child(0)));
+                    }
+                }
+                _ => left.extend([node.child(1), node.child(0)]),
+            }
         }
-        siblings.sort_by_key(|node| node.first);
-        self.nodes.splice(index..=index, siblings);
+    }
+
+    /// Keeps only the leaves that are living in both.
+    pub fn intersect(&mut self, other: &Self) {
+        let within = |tree: &Self, node: &Subtree| {
+            tree.covering(node.first).is_some_and(|at| tree.nodes[at].depth <= node.depth)
+        };
+        let own = self.nodes.iter().filter(|node| within(other, node));
+        let mut nodes: Vec<_> =
+            own.chain(other.nodes.iter().filter(|node| within(self, node))).cloned().collect();
+        nodes.sort_by_key(|node| node.first);
+        nodes.dedup_by_key(|node| node.first);
+        self.nodes = nodes;
     }
 
     /// The key file.
@@ -166,8 +254,11 @@ impl KeyTree {
             return Err(Error::Checksum);
         }
         let tree: Self = crate::decode(rest)?;
-        let sound = tree.nodes.iter().all(|node| node.depth <= DEPTH)
-            && tree.nodes.is_sorted_by_key(|node| node.first);
+        let aligned =
+            |node: &Subtree| node.first.path().trailing_zeros() + u32::from(node.depth) >= 128;
+        let sound = tree.nodes.iter().all(|node| node.depth <= DEPTH && aligned(node))
+            && tree.nodes.is_sorted_by(|a, b| a.last() < b.first)
+            && tree.is_live(SIGNING_LEAF);
         sound.then_some(tree).ok_or(Error::Malformed)
     }
 }
@@ -186,7 +277,7 @@ impl Cursor {
     pub fn key(&mut self, tree: &KeyTree, leaf: Leaf, role: Role, id: SealId) -> Option<Secret> {
         let node = &tree.nodes[tree.covering(leaf)?];
         match self.last {
-            Some(last) if self.top == node.depth && node.covers(last) => {
+            Some(last) if self.top <= node.depth && last.shared_depth(leaf) >= node.depth => {
                 self.path.truncate(usize::from(last.shared_depth(leaf) - self.top) + 1);
             }
             _ => (self.top, self.path) = (node.depth, vec![Expander::new(&node.secret)]),
@@ -199,14 +290,17 @@ impl Cursor {
         let role: &[u8] = match role {
             Role::Object => b"entail object",
             Role::Entry => b"entail entry",
+            Role::Signing => b"entail signing",
         };
         Some(self.path.last()?.expand(&[role, &id.0]))
     }
 }
 
 /// Leaves that nobody has used, handed out once each.
+#[derive(Serialize, Deserialize)]
 pub struct Lease {
     tree: KeyTree,
+    #[serde(skip)]
     cursor: Cursor,
     first: Leaf,
     spent: u32,
@@ -215,7 +309,7 @@ pub struct Lease {
 impl Lease {
     /// A new leaf and the cipher key for `id` under it, or `None` when the lease is spent.
     pub fn next_key(&mut self, role: Role, id: SealId) -> Option<(Leaf, Secret)> {
-        let leaf = Leaf::at(self.first.path() + u128::from(self.spent));
+        let leaf = Leaf::at(self.first.path().checked_add(self.spent.into())?);
         self.spent = self.spent.checked_add(1)?;
         Some((leaf, self.cursor.key(&self.tree, leaf, role, id)?))
     }

@@ -12,14 +12,19 @@ pub mod block;
 pub mod chunk;
 mod digest;
 pub mod entry;
+pub mod hexed;
 mod ids;
 pub mod keys;
+pub mod order;
 pub mod root;
+pub mod sign;
 pub mod stripe;
 pub mod volume;
 
 pub use digest::{Digest, Digester};
-pub use ids::{ArchiveId, CollectionId, LabelId, RunId, SealId, StrandId, StripeId, VersionId};
+pub use ids::{
+    ArchiveId, CollectionId, CutId, LabelId, RunId, SealId, StrandId, StripeId, VersionId,
+};
 use serde::{Deserialize, Serialize};
 
 /// The only format version so far. Blocks and the key file carry it.

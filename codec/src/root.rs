@@ -7,14 +7,28 @@ use crate::{
     chunk::{Compression, Part},
 };
 
+/// An object that an index points to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Anchor {
+    Root(Root),
+    /// A JSON array of what is not in any version: policies, branches, tags, extracts, orders.
+    Records(String),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Root {
     pub id: VersionId,
-    pub parent: Option<VersionId>,
+    /// The version that it was built on, and that one's number.
+    pub parent: Option<(VersionId, u64)>,
+    /// The version whose changes it brings in from another branch.
+    pub merged: Option<u64>,
     pub collection: CollectionId,
     pub name: String,
+    pub branch: String,
+    /// Counted across all of the collection's branches.
     pub number: u64,
     pub time: Time,
+    pub note: String,
     pub compression: Compression,
     /// The first ordinal that no path has had.
     pub next_ordinal: u64,
@@ -23,6 +37,8 @@ pub struct Root {
     pub bytes: u64,
     /// Oldest first. A path's entry is the one in the last run that has it.
     pub runs: Vec<Run>,
+    /// Whether it differs from its parent. If so, its last run is just what differs.
+    pub changed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

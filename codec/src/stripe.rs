@@ -17,6 +17,8 @@ use crate::{Digest, StrandId, StripeId, chunk::Part};
 pub const LANE_BYTES: usize = 64;
 pub const MAX_XORB_BYTES: u32 = 64 << 20;
 const MAX_WIDTH: u8 = 16;
+/// An offsite copy adds k parities.
+const MAX_STRIPE_WIDTH: u8 = 2 * MAX_WIDTH;
 /// A tile and the sum it is added to stay in the first-level cache.
 const TILE_LANES: usize = (8 << 10) / LANE_BYTES;
 
@@ -42,7 +44,7 @@ impl TryFrom<(u8, u8)> for Code {
     type Error = BadCode;
 
     fn try_from((k, m): (u8, u8)) -> Result<Self, BadCode> {
-        (k >= 1 && k.saturating_add(m) <= MAX_WIDTH).then_some(Self { k, m }).ok_or(BadCode)
+        (k >= 1 && k.saturating_add(m) <= MAX_STRIPE_WIDTH).then_some(Self { k, m }).ok_or(BadCode)
     }
 }
 
@@ -58,7 +60,8 @@ impl FromStr for Code {
     fn from_str(text: &str) -> Result<Self, BadCode> {
         let (k, m) = text.split_once('+').ok_or(BadCode)?;
         let number = |text: &str| text.trim().parse().map_err(|_| BadCode);
-        (number(k)?, number(m)?).try_into()
+        let code = Self::try_from((number(k)?, number(m)?))?;
+        (code.width() <= MAX_WIDTH.into()).then_some(code).ok_or(BadCode)
     }
 }
 
@@ -79,6 +82,11 @@ impl Code {
 
     pub fn width(self) -> usize {
         self.k() + self.m()
+    }
+
+    /// With k more parities, which are by themselves enough to decode from.
+    pub fn with_whole_copy(self) -> Self {
+        Self { m: self.m + self.k, ..self }
     }
 
     /// The coefficients that make member `target` from k other members, `sources`.
@@ -180,8 +188,8 @@ pub struct Stripe {
     pub xorbs: Vec<Vec<StrandRange>>,
     /// Of each of the k+m members; of no bytes, for an absent one.
     pub digests: Vec<Digest>,
-    /// The roots of versions that start in these xorbs.
-    pub roots: Vec<Part>,
+    /// The [anchors](crate::root::Anchor) that start in these xorbs.
+    pub anchors: Vec<Part>,
 }
 
 impl Stripe {

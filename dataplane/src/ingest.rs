@@ -152,7 +152,7 @@ impl Strand {
         (self.tile_offset, self.tile_bytes) = (offset + bytes as u64, 0);
         let write = glommio::spawn_local(async move {
             let crc32c = slot.write(buffer, bytes).await?;
-            Ok((slot, Tile { strand, offset, bytes: bytes as u32, crc32c, slot: 0 }))
+            Ok((slot, Tile::new(strand, offset, bytes as u32, crc32c, 0)))
         });
         self.writes.send_async(write).await.map_err(|_| Failure::cancelled())
     }

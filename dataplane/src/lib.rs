@@ -33,7 +33,7 @@ use std::{
     },
 };
 
-use entail_codec::{chunk::Compression, keys::Lease};
+use entail_codec::{SealId, chunk::Compression, keys::Lease};
 use entail_wave::{Cause, Failure, OnStaged, Tile, Upload};
 pub use recall::{Recall, Unread};
 pub use shard::{Shard, allowed_cores};
@@ -43,7 +43,11 @@ pub use write::{Unverified, Writing};
 
 use crate::{pool::Pool, stage::Stage};
 
+/// Objects whose keys have been destroyed while a wave may still hold them.
+type Revoked = parking_lot::RwLock<std::collections::HashSet<SealId>>;
+
 pub struct Engine {
+    revoked: Arc<Revoked>,
     shards: Vec<Shard>,
     stage: Arc<Stage>,
     pool: Pool,
@@ -58,6 +62,7 @@ impl Engine {
             stage: Arc::new(Stage::create(stage, stage_bytes, cores.len())?),
             shards: cores.iter().enumerate().map(Shard::start).collect::<Result<_, _>>()?,
             pool: Pool::default(),
+            revoked: Arc::default(),
             streams: AtomicUsize::new(0),
         }))
     }
@@ -74,6 +79,10 @@ impl Engine {
     pub fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload {
         let shard = self.shard(self.streams.fetch_add(1, Ordering::Relaxed));
         ingest::open(shard, self.stage.clone(), lease, compression, staged)
+    }
+
+    pub fn revoke(&self, objects: &[SealId]) {
+        self.revoked.write().extend(objects);
     }
 
     pub fn release(&self, tiles: &[Tile]) {

@@ -17,13 +17,21 @@ proptest! {
 
     #[test]
     fn destroying_leaves_kills_them_and_no_others(
-        doomed in prop::collection::vec((0..3u64, 0..12u64), 0..8),
+        doomed in prop::collection::vec((1..4u64, 0..12u64), 0..8),
     ) {
         let (before, mut after) = (tree(), tree());
-        doomed.iter().for_each(|&(prefix, counter)| after.destroy(Leaf::new(prefix, counter)));
+        let leaves = |some: &[(u64, u64)]| some.iter().map(|&(prefix, at)| Leaf::new(prefix, at)).collect();
+        // Two copies, each of which has heard of half.
+        let (mut other, half) = (tree(), doomed.len() / 2);
+        after.destroy(&leaves(&doomed[..half]));
+        other.destroy(&leaves(&doomed[half..]));
+        after.intersect(&other);
+        other.destroy(&leaves(&doomed));
+        prop_assert_eq!(after.fingerprint(), other.fingerprint());
+        prop_assert!(after.lacks_all(&leaves(&doomed)));
         let after = KeyTree::from_bytes(&after.to_bytes()).unwrap();
         let mut cursor = Cursor::default();
-        for address in (0..3).flat_map(|prefix| (0..12).map(move |counter| (prefix, counter))) {
+        for address in (1..4).flat_map(|prefix| (0..12).map(move |counter| (prefix, counter))) {
             let leaf = Leaf::new(address.0, address.1);
             let fresh = key(&before, &mut Cursor::default(), leaf);
             prop_assert_eq!(key(&after, &mut cursor, leaf), fresh.filter(|_| !doomed.contains(&address)));
@@ -44,9 +52,17 @@ fn a_lease_gives_the_trees_own_keys_and_never_a_leaf_twice() {
 #[test]
 fn leaves_next_to_a_destroyed_one_are_not_leased() {
     let mut tree = tree();
-    tree.destroy(Leaf::new(9, 5));
+    tree.destroy(&[Leaf::new(9, 5)].into_iter().collect());
     assert!(tree.lease(9, 0).is_none());
     assert!(tree.lease(9, 1).is_some());
+}
+
+#[test]
+fn the_signing_key_outlives_everything() {
+    let mut bare = tree();
+    bare.destroy(&vec![(Leaf::at(0), Leaf::at(u128::MAX))].into());
+    assert!(!bare.is_live(Leaf::new(0, 1)));
+    assert_eq!(bare.signer().public_key(), tree().signer().public_key());
 }
 
 #[test]

@@ -20,14 +20,13 @@ mod waves;
 
 use std::{path::PathBuf, sync::Arc};
 
-use entail_codec::{ArchiveId, block::BlockSize, chunk::Compression, keys::Lease};
+use entail_codec::{ArchiveId, LabelId, SealId, block::BlockSize, chunk::Compression, keys::Lease};
 use entail_dataplane::Engine;
 pub use entail_dataplane::{MIN_STAGE_BYTES, clear_stage};
 use entail_device::Bus;
-use entail_order::Media;
 use entail_wave::{
-    Barcode, Cancel, Cause, Contents, Download, Failure, Inventory, Node, OnStaged, ReadReport,
-    ReadWave, ScrubMount, Scrubbed, Tile, Upload, Usage, WriteReport, WriteWave,
+    Barcode, Cancel, Cause, Contents, Download, Failure, Inlet, Inventory, Library, Node, OnStaged,
+    ReadReport, ReadWave, ScrubMount, Scrubbed, Tile, Usage, Volume, WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub use measure::Measured;
@@ -38,6 +37,10 @@ pub use roster::Service;
 
 #[derive(Clone)]
 pub struct Settings {
+    /// The failure domains that its cartridges are in: its library, and that library's site.
+    pub name: String,
+    pub site: String,
+    pub simulated: bool,
     pub archive: ArchiveId,
     pub block_size: BlockSize,
     /// The changer's serial number. Without one, an operator is asked for each cartridge.
@@ -100,19 +103,22 @@ impl LocalNode {
 
 impl Node for LocalNode {
     fn inventory(&self) -> Result<Inventory, Failure> {
-        let with_media = |barcode: Barcode| {
-            let media = Media::of_barcode(&barcode.0);
-            (barcode, media)
-        };
+        let Settings { name, site, simulated, .. } = self.plant.site.settings.clone();
+        let cartridges = Some(self.plant.reachable()?);
         Ok(Inventory {
-            cartridges: self.plant.reachable()?.into_iter().map(with_media).collect(),
+            libraries: vec![Library { name, site, simulated, cartridges }],
             stage_tiles: self.engine.stage_tiles(),
             drives: self.plant.drives_for(&dispatch::Want::default()),
         })
     }
 
-    fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload {
-        self.engine.ingest(lease, compression, staged)
+    fn ingest(
+        &self,
+        lease: Lease,
+        compression: Compression,
+        staged: OnStaged,
+    ) -> Result<Inlet, Failure> {
+        Ok(Inlet::Here(self.engine.ingest(lease, compression, staged)))
     }
 
     fn write(&self, wave: Arc<WriteWave>) -> WriteReport {
@@ -125,6 +131,22 @@ impl Node for LocalNode {
 
     fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport {
         waves::read(&self.plant, &self.engine, &wave, downloads)
+    }
+
+    fn revoke(&self, objects: &[SealId]) {
+        self.engine.revoke(objects);
+    }
+
+    fn import(&self, named: &[Barcode]) -> Result<Vec<Barcode>, Failure> {
+        self.take_in(named)
+    }
+
+    fn export(&self, barcode: &Barcode) -> Result<(), Failure> {
+        self.put_out(barcode).map(drop)
+    }
+
+    fn label(&self, volume: &Volume, spare: Option<LabelId>, erase: bool) -> Result<(), Failure> {
+        self.write_label(volume, spare, erase)
     }
 
     fn scrub(&self, mounts: Vec<ScrubMount>) -> Vec<Scrubbed> {

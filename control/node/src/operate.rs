@@ -75,7 +75,7 @@ impl LocalNode {
     }
 
     /// Moves cartridges from the mail slots into the library: those named, or else all that are ours.
-    pub fn import(&self, named: &[Barcode]) -> Result<Vec<Barcode>, Failure> {
+    pub(crate) fn take_in(&self, named: &[Barcode]) -> Result<Vec<Barcode>, Failure> {
         let mut robot = self.robot()?;
         let mut waiting: Vec<_> =
             robot.full(ElementKind::MailSlot).filter_map(robot::holds).collect();
@@ -98,7 +98,7 @@ impl LocalNode {
     }
 
     /// Moves a cartridge to a mail slot, and returns that slot's address.
-    pub fn export(&self, barcode: &Barcode) -> Result<u16, Failure> {
+    pub(crate) fn put_out(&self, barcode: &Barcode) -> Result<u16, Failure> {
         self.plant.park();
         let mut robot = self.robot()?;
         let found = robot.find(barcode).map_err(|failure| about(barcode, failure))?;
@@ -196,7 +196,7 @@ impl LocalNode {
 
     /// Labels a blank cartridge. With `erase`, also one that is not blank, and what it held is lost.
     /// `spare` is a label under which the catalogue has no data.
-    pub fn label(
+    pub(crate) fn write_label(
         &self,
         volume: &Volume,
         spare: Option<LabelId>,

@@ -85,6 +85,9 @@ fn score(plant: &Plant, winner: usize, failed: &[usize]) {
 
 pub fn write(plant: &Plant, engine: &Engine, wave: &Arc<WriteWave>) -> WriteReport {
     let writing = Writing::start(engine, wave.clone());
+    if let Err(failure) = writing.check_sources(engine) {
+        return WriteReport::failed(wave, &failure);
+    }
     for mount in plant.drives_for(&Want::default())..wave.mounts.len() {
         writing.digest_ahead(engine.shard(mount), mount);
     }

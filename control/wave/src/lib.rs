@@ -18,8 +18,7 @@ use std::{
     },
 };
 
-use entail_codec::{LabelId, chunk::Compression, keys::Lease};
-use entail_order::Media;
+use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease};
 pub use inspect::*;
 pub use outbox::Outbox;
 pub use read::*;
@@ -32,7 +31,12 @@ pub trait Node: Send + Sync {
     fn inventory(&self) -> Result<Inventory, Failure>;
 
     /// Opens a stream that seals objects into a new strand.
-    fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload;
+    fn ingest(
+        &self,
+        lease: Lease,
+        compression: Compression,
+        staged: OnStaged,
+    ) -> Result<Inlet, Failure>;
 
     fn write(&self, wave: Arc<WriteWave>) -> WriteReport;
 
@@ -41,6 +45,18 @@ pub trait Node: Send + Sync {
 
     /// `downloads` has one for each of the wave's streams.
     fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport;
+
+    /// From now on no wave opens a chunk of these objects. Each comes back as rejected.
+    fn revoke(&self, objects: &[SealId]);
+
+    /// Takes these in from the mail slots or, if none is named, all there that are in the pool.
+    fn import(&self, named: &[Barcode]) -> Result<Vec<Barcode>, Failure>;
+
+    /// Moves a cartridge to a mail slot.
+    fn export(&self, barcode: &Barcode) -> Result<(), Failure>;
+
+    /// It must be blank, or hold no more than the label `spare`, unless `erase`.
+    fn label(&self, volume: &Volume, spare: Option<LabelId>, erase: bool) -> Result<(), Failure>;
 
     fn scrub(&self, mounts: Vec<ScrubMount>) -> Vec<Scrubbed>;
 
@@ -54,8 +70,19 @@ pub trait Node: Send + Sync {
     fn park(&self) -> Usage;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
 pub struct Barcode(pub String);
+
+/// As an operator types it.
+impl std::str::FromStr for Barcode {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(text.trim().to_uppercase()))
+    }
+}
 
 impl fmt::Display for Barcode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -72,15 +99,32 @@ pub struct Volume {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Inventory {
-    /// The pool's cartridges that a drive of this node can reach, and their format if it is known.
-    pub cartridges: Vec<(Barcode, Option<Media>)>,
+    pub libraries: Vec<Library>,
     /// How many [`Tile`]s the stage holds.
     pub stage_tiles: usize,
     /// Those in service.
     pub drives: usize,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The library of one node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Library {
+    pub name: String,
+    pub site: String,
+    pub simulated: bool,
+    /// The pool's cartridges that its drives can reach. `None` while its node is down.
+    pub cartridges: Option<Vec<Barcode>>,
+}
+
+impl Inventory {
+    pub fn cartridges(&self) -> impl Iterator<Item = (&Barcode, &Library)> {
+        self.libraries.iter().flat_map(|library| {
+            library.cartridges.iter().flatten().map(move |barcode| (barcode, library))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Usage {
     pub mounts: u64,
     /// From the robot's first move for each cartridge until it is back in its slot.

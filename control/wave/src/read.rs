@@ -62,6 +62,8 @@ pub struct Piece {
     /// the first chunk goes.
     pub tag: u32,
     pub offset: u64,
+    /// Only plaintext at these offsets is sent, and it is counted from their start.
+    pub window: Range<u64>,
 }
 
 impl Piece {
@@ -89,7 +91,7 @@ impl Piece {
     }
 
     fn advance(&mut self, chunks: Chunks) -> Self {
-        let front = Self { chunks, key: self.key.clone(), ..*self };
+        let front = Self { chunks, key: self.key.clone(), window: self.window.clone(), ..*self };
         self.start = front.end();
         self.offset += front.chunks.plain_bytes();
         front

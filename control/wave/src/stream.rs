@@ -8,6 +8,19 @@ use parking_lot::Mutex;
 
 use crate::Failure;
 
+/// An ingest stream that a node is ready for.
+pub enum Inlet {
+    Here(Upload),
+}
+
+impl Inlet {
+    pub fn open(self) -> Result<Upload, Failure> {
+        match self {
+            Self::Here(upload) => Ok(upload),
+        }
+    }
+}
+
 /// The client's end of an ingest stream. Each [`Put`] gets one [`Ack`]. Once `puts` is dropped and
 /// all is staged, `acks` ends; if it could not be staged, its last item says why.
 pub struct Upload {

@@ -20,9 +20,24 @@ pub struct Tile {
     pub strand: StrandId,
     pub offset: u64,
     pub bytes: u32,
-    pub crc32c: u32,
     /// Where the node put it.
     pub slot: u64,
+    /// It is the part from `skipped_bytes` on of what the slot holds.
+    pub skipped_bytes: u32,
+    pub slot_bytes: u32,
+    pub crc32c: u32,
+}
+
+impl Tile {
+    pub fn new(strand: StrandId, offset: u64, bytes: u32, crc32c: u32, slot: u64) -> Self {
+        Self { strand, offset, bytes, slot, skipped_bytes: 0, slot_bytes: bytes, crc32c }
+    }
+
+    /// Some of its bytes, under another name. Only the whole tile is released.
+    pub fn slice(self, range: std::ops::Range<u32>, strand: StrandId, offset: u64) -> Self {
+        let skipped_bytes = self.skipped_bytes + range.start;
+        Self { strand, offset, bytes: range.len() as u32, skipped_bytes, ..self }
+    }
 }
 
 /// Is told of each tile of a strand, in order, and says whether it is still wanted. It must not block.
@@ -33,6 +48,9 @@ pub struct WriteWave {
     pub block_size: BlockSize,
     pub stripes: Vec<StripePlan>,
     pub mounts: Vec<WriteMount>,
+    /// Rebuilt fragments that the stripes' tiles are cut from. Unless each has its digest, nothing
+    /// is written.
+    pub sources: Vec<(Vec<Tile>, Digest)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +62,7 @@ pub struct StripePlan {
 }
 
 impl StripePlan {
-    pub fn new(id: StripeId, code: Code, mut xorbs: Vec<Vec<Tile>>, roots: Vec<Part>) -> Self {
+    pub fn new(id: StripeId, code: Code, mut xorbs: Vec<Vec<Tile>>, anchors: Vec<Part>) -> Self {
         let table = |tiles: &Vec<Tile>| {
             let mut table: Vec<StrandRange> = Vec::new();
             for tile in tiles {
@@ -63,7 +81,7 @@ impl StripePlan {
             code,
             xorbs: xorbs.iter().map(table).collect(),
             digests: Vec::new(),
-            roots,
+            anchors,
         };
         xorbs.resize(code.width(), Vec::new());
         Self { stripe, tiles: xorbs }
@@ -94,6 +112,14 @@ pub struct WriteReport {
     pub passes: Vec<Result<Pass, Failure>>,
     /// For each of the wave's stripes; known for every one that has a member in a pass.
     pub digests: Vec<Option<Vec<Digest>>>,
+}
+
+impl WriteReport {
+    /// Of a wave that could not start.
+    pub fn failed(wave: &WriteWave, failure: &Failure) -> Self {
+        let passes = vec![Err(failure.clone()); wave.mounts.len()];
+        Self { passes, digests: vec![None; wave.stripes.len()] }
+    }
 }
 
 /// Fragments that were flushed and read back.

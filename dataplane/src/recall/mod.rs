@@ -27,7 +27,7 @@ use plan::{Fetch, Window};
 use room::{Bytes, Delay, Held, Room, Wanted};
 
 use crate::{
-    Engine, Tape, TapeError,
+    Engine, Revoked, Tape, TapeError,
     pool::{Buffer, MARGIN_BYTES, Pool},
     shard::{self, Task},
     stage::{Share, Stage},
@@ -64,6 +64,7 @@ struct Shared {
     /// The window that an ordered wave delivers next.
     turn: AtomicUsize,
     halves: Halves,
+    revoked: Arc<Revoked>,
     share: Share,
     pool: Pool,
 }
@@ -95,6 +96,7 @@ impl Recall {
             sums: Mutex::default(),
             turn: AtomicUsize::new(0),
             halves: Halves::default(),
+            revoked: engine.revoked.clone(),
             pool: engine.pool.clone(),
             wave,
             windows,
@@ -186,7 +188,7 @@ impl Shared {
         let slot = self.stage.slot().await;
         let crc32c = bytes.store(&slot).await?;
         let (offset, bytes) = (window.range.start.into(), window.range.len() as u32);
-        let tile = Tile { strand: StrandId([0; 16]), offset, bytes, crc32c, slot: slot.keep() };
+        let tile = Tile::new(StrandId([0; 16]), offset, bytes, crc32c, slot.keep());
         self.staged.lock().push((window.target, tile));
         Ok(())
     }
@@ -197,7 +199,8 @@ impl Shared {
         downloads: Vec<Download>,
     ) -> Result<(), Failure> {
         let (ordered, pool) = (self.wave.ordered, &self.pool);
-        let mut opener = Opener { halves: &self.halves, pool, ordered, unpacker: None };
+        let (halves, revoked) = (&self.halves, &*self.revoked);
+        let mut opener = Opener { halves, revoked, pool, ordered, unpacker: None };
         let mut early = BTreeMap::new();
         while let Ok((number, held)) = queue.recv_async().await {
             early.insert(number, held);

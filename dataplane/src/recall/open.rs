@@ -7,7 +7,10 @@ use entail_wave::{Download, Frame, Hangup, Piece, Span};
 use parking_lot::Mutex;
 
 use super::{plan::Window, room::Bytes};
-use crate::pool::{Buffer, Pool};
+use crate::{
+    Revoked,
+    pool::{Buffer, Pool},
+};
 
 /// The first half to arrive of each chunk that straddles two windows, by target and chunk start.
 #[derive(Default)]
@@ -43,6 +46,7 @@ impl Halves {
 
 pub struct Opener<'a> {
     pub halves: &'a Halves,
+    pub revoked: &'a Revoked,
     pub pool: &'a Pool,
     /// Deliver nothing after a chunk that fails.
     pub ordered: bool,
@@ -66,12 +70,14 @@ impl Opener<'_> {
         let (mut spans, mut rejected) = (Vec::<Span>::new(), Vec::new());
         'pieces: for piece in pieces {
             let cipher = Cipher::new(&piece.key, piece.object);
+            let allowed = !self.revoked.read().contains(&piece.object);
             for (chunk, sealed, offset) in chunks_touching(piece, &window.range) {
                 let Some(at) = self.halves.complete(window, &mut bytes, sealed.clone()) else {
                     continue;
                 };
                 let mut start = at.start;
-                let mut opened = cipher.open(chunk, &mut bytes.buffer[at]).ok();
+                let mut opened =
+                    allowed.then(|| cipher.open(chunk, &mut bytes.buffer[at]).ok()).flatten();
                 if let (Some(out), Some(stored)) = (&mut expanded, &opened) {
                     start = spans.last().map_or(0, |span| span.range.end);
                     if start + chunk.plain_bytes > out.len() {
@@ -87,11 +93,14 @@ impl Opener<'_> {
                     }
                 }
                 if opened.is_some() {
-                    spans.push(Span {
+                    let end = offset + chunk.plain_bytes as u64;
+                    let [from, to] =
+                        [piece.window.start, piece.window.end].map(|at| at.clamp(offset, end));
+                    spans.extend((from < to).then(|| Span {
                         tag: piece.tag,
-                        offset,
-                        range: start..start + chunk.plain_bytes,
-                    });
+                        offset: from - piece.window.start,
+                        range: start + (from - offset) as usize..start + (to - offset) as usize,
+                    }));
                     continue;
                 }
                 rejected.push(sealed);

@@ -7,6 +7,7 @@ use entail_wave::{Failure, StripePlan, Tile};
 use glommio::io::ReadResult;
 
 use crate::{
+    node_failure,
     pool::{Buffer, Pool},
     stage::Stage,
 };
@@ -29,6 +30,14 @@ impl<'a> Encoder<'a> {
             let coefficients = code.coefficients(member, &Vec::from_iter(0..k));
             coefficients.into_iter().zip(&stripe.tiles).collect()
         };
+        Self::of_terms(stage, pool, terms)
+    }
+
+    pub fn of_terms(
+        stage: &'a Arc<Stage>,
+        pool: &Pool,
+        terms: Vec<(Coefficient, &'a Vec<Tile>)>,
+    ) -> Self {
         let ahead = TILES_AHEAD.div_ceil(terms.len());
         let xorb = |tiles: &'a Vec<Tile>| Xorb {
             stage,
@@ -91,7 +100,10 @@ impl Xorb<'_> {
                 for &tile in self.tiles.by_ref().take(self.ahead + 1 - self.reads.len()) {
                     let stage = self.stage.clone();
                     self.reads.push_back(glommio::spawn_local(async move {
-                        stage.read(tile.slot, tile.bytes as usize, tile.crc32c).await
+                        let whole =
+                            stage.read(tile.slot, tile.slot_bytes as usize, tile.crc32c).await?;
+                        ReadResult::slice(&whole, tile.skipped_bytes as usize, tile.bytes as usize)
+                            .ok_or_else(|| node_failure("a tile lies outside its slot"))
                     }));
                 }
                 let Some(read) = self.reads.pop_front() else { break };

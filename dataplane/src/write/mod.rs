@@ -10,14 +10,14 @@ use encode::Encoder;
 use entail_codec::{
     Digest, Digester, LabelId,
     block::Carries,
-    stripe::Stripe,
+    stripe::{Coefficient, Stripe},
     volume::{FIRST_DATA_BLOCK, Index, Placed},
 };
 use entail_device::Written;
 use entail_wave::{Cause, Failure, Member, Pass, TILE_BYTES, WriteWave};
 
 use crate::{
-    Engine, Shard, Tape, TapeError,
+    Engine, Shard, Tape, TapeError, node_failure,
     pool::{Buffer, Pool},
     stage::Stage,
     tape::Stored,
@@ -60,6 +60,29 @@ impl Writing {
             }
         }
         Self { wave, stripes, digests, stage: engine.stage.clone(), pool: engine.pool.clone() }
+    }
+
+    /// Checks the fragments that the wave's tiles are cut from.
+    pub fn check_sources(&self, engine: &Engine) -> Result<(), Failure> {
+        let check = |at: usize| {
+            let this = self.clone();
+            engine.shard(at).spawn(async move || {
+                let (tiles, digest) = &this.wave.sources[at];
+                let terms = vec![(Coefficient::ONE, tiles)];
+                let mut encoder = Encoder::of_terms(&this.stage, &this.pool, terms);
+                let mut buffer = this.pool.take();
+                for tile in tiles {
+                    encoder.fill(&mut buffer[..tile.bytes as usize]).await?;
+                }
+                let wrong = || node_failure("a fragment that was read does not have its digest");
+                (encoder.digest() == *digest).then_some(()).ok_or_else(wrong)
+            })
+        };
+        let all = Vec::from_iter(0..self.wave.sources.len());
+        all.chunks(engine.shards.len()).try_for_each(|some| {
+            let tasks = Vec::from_iter(some.iter().copied().map(check));
+            Vec::from_iter(tasks.into_iter().map(|task| task.join())).into_iter().collect()
+        })
     }
 
     /// Starts on the digests of a mount that must wait for a drive, so that the others need not.

@@ -1,0 +1,1 @@
+//! Certificates, and the HTTP server and client that both services use.

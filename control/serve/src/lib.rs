@@ -1,0 +1,1 @@
+//! A node's HTTP control plane and its journal.

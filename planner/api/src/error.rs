@@ -1,0 +1,84 @@
+//! Why a planner did not do as it was asked.
+
+use std::fmt;
+
+use entail_wave::{Cause, Failure};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Error {
+    #[error("{0}")]
+    Failed(String),
+    #[error("interrupted")]
+    Cancelled,
+    #[error("{0}")]
+    Conflict(Box<Conflict>),
+    #[error("{}", .0.message)]
+    Refused(Box<Refusal>),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub fn failed(message: impl fmt::Display) -> Error {
+    Error::Failed(message.to_string())
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        if failure.cause == Cause::Cancelled { Self::Cancelled } else { failed(failure) }
+    }
+}
+
+/// A commit that lost its compare-and-set, or a merge of branches that are not disjoint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Conflict {
+    pub collection: String,
+    pub branch: String,
+    /// Where that branch now is.
+    pub head: u64,
+    /// How many paths both sides have changed, and the first of them.
+    pub conflicts: u64,
+    pub paths: Vec<String>,
+    /// The branch that has the other side's work, and its version there.
+    pub kept_on: String,
+    pub kept_as: u64,
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { collection, branch, head, conflicts, paths, kept_on, kept_as } = self;
+        write!(
+            f,
+            "branch {branch} of {collection} has moved to version {head}. The work is kept as \
+             {collection}@{kept_as}, on branch {kept_on}. "
+        )?;
+        if *conflicts == 0 {
+            return write!(f, "No path conflicts, so 'entail merge' can bring it in");
+        }
+        write!(f, "Both have changed {conflicts} path{}:", if *conflicts == 1 { "" } else { "s" })?;
+        paths.iter().try_for_each(|path| write!(f, "\n  {path}"))
+    }
+}
+
+/// A refusal that a program can act on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Refusal {
+    /// Such as `COMMITTING`, `LEASED`, `LEGAL_HOLD` or `PIN_AMPLIFICATION`.
+    pub code: String,
+    pub message: String,
+    /// The numbers behind it, by name.
+    pub figures: std::collections::BTreeMap<String, u64>,
+}
+
+impl Error {
+    pub fn refused(code: &str, message: impl fmt::Display, figures: &[(&str, u64)]) -> Self {
+        let figures = figures.iter().map(|&(name, value)| (name.to_owned(), value)).collect();
+        Self::Refused(Box::new(Refusal {
+            code: code.into(),
+            message: message.to_string(),
+            figures,
+        }))
+    }
+}

@@ -1,0 +1,1 @@
+//! Remote nodes, which a planner sees as one.

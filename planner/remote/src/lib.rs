@@ -1,0 +1,1 @@
+//! A planner at a URL.
