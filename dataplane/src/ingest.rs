@@ -7,13 +7,14 @@ use entail_codec::{
     chunk::{CHUNK_BYTES, Chunk, Chunks, Cipher, Compression, MAX_OBJECT_BYTES, Part, TAG_BYTES},
     keys::{Leaf, Lease, Role},
 };
-use entail_wave::{Ack, Failure, OnStaged, TILE_BYTES, Tile, Upload};
+use entail_wave::{Ack, Cancel, Failure, OnStaged, TILE_BYTES, Tile, Upload};
 use glommio::io::DmaBuffer;
 
 use crate::{
     Shard, node_failure,
     pack::{Chunked, Incoming, Piece},
     stage::{Slot, Stage},
+    unless_cancelled,
 };
 
 const WRITES_IN_FLIGHT: usize = 4;
@@ -24,6 +25,7 @@ pub fn open(
     lease: Lease,
     compression: Compression,
     mut staged: OnStaged,
+    cancel: Cancel,
 ) -> Upload {
     let (puts, incoming) = Incoming::open(compression);
     let (replies, acks) = flume::unbounded();
@@ -49,20 +51,20 @@ pub fn open(
             stage,
             writes,
             lease,
-
             object: None,
             tile: Slot::buffer(),
             tile_offset: 0,
             tile_bytes: 0,
         };
-        let sealing = async {
+        let sealing = unless_cancelled(&cancel, async {
             while let Some(chunked) = incoming.next().await.transpose()? {
+                cancel.check()?;
                 let sealed = strand.put(&chunked).await?;
                 replies.send(Ok(Ack { sealed, spent: chunked.put })).ok();
                 glommio::yield_if_needed().await;
             }
             strand.flush().await
-        }
+        })
         .await;
         drop(strand);
         if let Err(failure) = reporter.await.and(sealing) {

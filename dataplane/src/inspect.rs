@@ -53,16 +53,21 @@ impl Tape<'_> {
         let extent =
             |&at: &usize| stored(at).block..stored(at).block + u64::from(stored(at).blocks());
         let (mut buffer, mut last_damage) = (record_buffer(block_size), Ok(()));
-        self.tour(&left.iter().map(extent).collect::<Vec<_>>(), block_size, |tape, extent| {
-            let at = left[extent];
-            verdicts[at] = Some(Ok(()));
-            if let Err(error) = tape.check(&stored(at), &fragments[at].1, &mut buffer) {
-                verdicts[at] = None;
-                let error = error.spoils_only_blocks()?;
-                (verdicts[at], last_damage) = (Some(Err(error.to_string())), Err(error));
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
+        self.tour(
+            &left.iter().map(extent).collect::<Vec<_>>(),
+            block_size,
+            |_| true,
+            |tape, extent| {
+                let at = left[extent];
+                verdicts[at] = Some(Ok(()));
+                if let Err(error) = tape.check(&stored(at), &fragments[at].1, &mut buffer) {
+                    verdicts[at] = None;
+                    let error = error.spoils_only_blocks()?;
+                    (verdicts[at], last_damage) = (Some(Err(error.to_string())), Err(error));
+                }
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
         last_damage
     }
 
@@ -72,14 +77,11 @@ impl Tape<'_> {
         position: u64,
         buffer: &mut [u8],
     ) -> Result<Option<Trailer>, TapeError> {
-        self.cancel.check()?;
-        self.drive.locate(position)?;
         let Read::Record { length, crc32c } =
-            self.drive.read(buffer, buffer.len() - RECORD_SLACK_BYTES)?
+            self.read_at(position, buffer, buffer.len() - RECORD_SLACK_BYTES)?
         else {
             return Ok(None);
         };
-        self.usage.read_bytes += length as u64;
         let in_place = |t: &Trailer| {
             t.label == self.label && t.position == position && u64::from(t.index) <= position
         };

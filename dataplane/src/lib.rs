@@ -12,10 +12,13 @@
 //!
 //! Shards meet only in the stage. It holds ciphertext that has to wait: for a drive, for the other
 //! terms of a decode, or for a slow client. Everything between two steps is a bounded queue, so
-//! memory depends on the number of drives and not on the job.
+//! memory depends on the number of drives and of consumers, and not on the job.
 
+mod exchange;
 mod ingest;
 mod inspect;
+mod meter;
+mod net;
 mod pack;
 mod pool;
 mod recall;
@@ -29,12 +32,14 @@ use std::{
     path::Path,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
 };
 
 use entail_codec::{SealId, chunk::Compression, keys::Lease};
-use entail_wave::{Cause, Failure, OnStaged, Tile, Upload};
+use entail_wave::{Cancel, Cause, Failure, OnStaged, Tile, Upload};
+pub use meter::{Meter, Reading};
+pub use net::{Endpoint, Listening};
 pub use recall::{Recall, Unread};
 pub use shard::{Shard, allowed_cores};
 pub use stage::{MIN_STAGE_BYTES, clear_stage};
@@ -52,6 +57,9 @@ pub struct Engine {
     stage: Arc<Stage>,
     pool: Pool,
     streams: AtomicUsize,
+    /// By shard: the places in memory that its outlets share.
+    places: Vec<Arc<async_lock::Semaphore>>,
+    delivered_bytes: Arc<AtomicU64>,
 }
 
 impl Engine {
@@ -64,6 +72,8 @@ impl Engine {
             pool: Pool::default(),
             revoked: Arc::default(),
             streams: AtomicUsize::new(0),
+            places: cores.iter().map(|_| recall::common_places()).collect(),
+            delivered_bytes: Arc::default(),
         }))
     }
 
@@ -76,9 +86,39 @@ impl Engine {
         self.stage.slots()
     }
 
-    pub fn ingest(&self, lease: Lease, compression: Compression, staged: OnStaged) -> Upload {
-        let shard = self.shard(self.streams.fetch_add(1, Ordering::Relaxed));
-        ingest::open(shard, self.stage.clone(), lease, compression, staged)
+    pub fn stage_used_tiles(&self) -> usize {
+        self.stage.used_slots()
+    }
+
+    /// Plaintext that consumers have taken.
+    pub fn delivered_bytes(&self) -> u64 {
+        self.delivered_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Whether every shard runs a task within `limit`.
+    pub fn is_alive(&self, limit: std::time::Duration) -> bool {
+        self.shards.iter().all(|shard| shard.spawn(async || ()).ends_within(limit))
+    }
+
+    fn next_shard(&self) -> &Shard {
+        self.shard(self.streams.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn ingest(
+        &self,
+        lease: Lease,
+        compression: Compression,
+        staged: OnStaged,
+        cancel: &Cancel,
+    ) -> Upload {
+        ingest::open(
+            self.next_shard(),
+            self.stage.clone(),
+            lease,
+            compression,
+            staged,
+            cancel.clone(),
+        )
     }
 
     pub fn revoke(&self, objects: &[SealId]) {
@@ -88,6 +128,29 @@ impl Engine {
     pub fn release(&self, tiles: &[Tile]) {
         self.stage.release(tiles);
     }
+
+    pub fn release_all(&self) {
+        self.stage.release_all();
+    }
+
+    /// Fails if any of them has been released.
+    pub fn has_all<'a>(&self, tiles: impl IntoIterator<Item = &'a Tile>) -> Result<(), Failure> {
+        self.stage.has_all(tiles)
+    }
+}
+
+/// Runs `work` on a shard, and abandons it if `cancel` is set while it waits.
+async fn unless_cancelled<T>(
+    cancel: &Cancel,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let watch = async {
+        loop {
+            glommio::timer::sleep(Cancel::POLL).await;
+            cancel.check()?;
+        }
+    };
+    futures_lite::future::or(work, watch).await
 }
 
 fn node_failure(message: impl std::fmt::Display) -> Failure {

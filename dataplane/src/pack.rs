@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::node_failure;
 
-const PUTS_QUEUED: usize = 8;
+const PUTS_QUEUED: usize = entail_wave::wire::PUTS_IN_FLIGHT;
 const MAX_PACKERS: usize = 4;
 
 pub struct Piece {

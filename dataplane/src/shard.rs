@@ -79,6 +79,7 @@ impl Shard {
                 while let Ok(job) = queue.recv_async().await {
                     glommio::spawn_local(job()).detach();
                 }
+                crate::net::close_door();
                 crate::stage::close_files().await;
             })
             .map_err(|error| refused(&error))?;
@@ -119,6 +120,12 @@ impl Drop for Shard {
 
 /// Work on a shard. It goes on if this is dropped.
 pub(crate) struct Task<T>(flume::Receiver<T>);
+
+impl<T> Task<T> {
+    pub fn ends_within(self, limit: Duration) -> bool {
+        self.0.recv_timeout(limit).is_ok()
+    }
+}
 
 impl<T> Task<Result<T, Failure>> {
     pub fn join(self) -> Result<T, Failure> {

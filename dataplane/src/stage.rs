@@ -55,22 +55,32 @@ pub struct Stage {
     folder: PathBuf,
     slots: usize,
     room: Arc<Semaphore>,
+    /// The half that slow consumers may fill.
+    spill: Arc<Semaphore>,
     files: Mutex<Vec<StageFile>>,
+    kept: Mutex<Kept>,
+}
+
+/// The slots that a planner knows as tiles, each with its number and its room. A name is never used
+/// twice, so a tile from before a restart, or one released twice, cannot touch another's slot.
+struct Kept {
+    slots: HashMap<u64, (u64, Vec<SemaphoreGuardArc>)>,
+    last_name: u64,
 }
 
 /// A slot, until this is dropped.
 pub struct Slot {
     stage: Arc<Stage>,
     number: u64,
-    room: Option<SemaphoreGuardArc>,
+    room: Option<Vec<SemaphoreGuardArc>>,
 }
 
 /// The room that a wave may use.
 pub struct Share {
     stage: Arc<Stage>,
     slots: usize,
-    /// How many of them came out of the stage's own room.
-    taken: usize,
+    /// Those that came out of the stage's own room.
+    taken: Mutex<Vec<SemaphoreGuardArc>>,
     room: Arc<Semaphore>,
 }
 
@@ -82,6 +92,12 @@ impl Stage {
             folder: folder.to_owned(),
             slots,
             room: Arc::new(Semaphore::new(slots)),
+            spill: Arc::new(Semaphore::new(slots / 2)),
+            // Names stay exact in JSON readers that have only doubles.
+            kept: Mutex::new(Kept {
+                slots: HashMap::new(),
+                last_name: rand::random_range(0..1 << 52),
+            }),
             files: Mutex::new((0..shards).map(|_| StageFile::default()).collect()),
         };
         fs::create_dir_all(folder)
@@ -94,6 +110,10 @@ impl Stage {
         self.slots
     }
 
+    pub fn used_slots(&self) -> usize {
+        self.files.lock().iter().map(|file| file.slots as usize - file.free.len()).sum()
+    }
+
     fn path(&self, file: usize) -> PathBuf {
         self.folder.join(format!("{file}.entail-stage"))
     }
@@ -104,10 +124,21 @@ impl Stage {
 
     /// Waits for a free slot.
     pub async fn slot(self: &Arc<Self>) -> Slot {
-        self.allot(self.room.acquire_arc().await)
+        self.allot(vec![self.room.acquire_arc().await])
     }
 
-    fn allot(self: &Arc<Self>, room: SemaphoreGuardArc) -> Slot {
+    /// A slot beyond the limit, for when the tiles that fill the stage may be waiting for this one.
+    pub fn extra_slot(self: &Arc<Self>) -> Slot {
+        self.allot(Vec::new())
+    }
+
+    /// A slot for a slow consumer, if there is one just now within its `quota`.
+    pub fn spare_slot(self: &Arc<Self>, quota: &Arc<Semaphore>) -> Option<Slot> {
+        let limits = [quota, &self.spill, &self.room];
+        Some(self.allot(limits.iter().map(|limit| limit.try_acquire_arc()).collect::<Option<_>>()?))
+    }
+
+    fn allot(self: &Arc<Self>, room: Vec<SemaphoreGuardArc>) -> Slot {
         let (mut files, own) = (self.files.lock(), shard::current());
         let reused = (0..files.len())
             .map(|turn| (own + turn) % files.len())
@@ -129,23 +160,43 @@ impl Stage {
 
     /// Frees slots that were [kept](Slot::keep).
     pub fn release(&self, tiles: &[Tile]) {
-        self.free(tiles.iter().map(|tile| tile.slot));
-        self.room.add_permits(tiles.len());
+        let mut kept = self.kept.lock();
+        let slots = Vec::from_iter(tiles.iter().filter_map(|tile| kept.slots.remove(&tile.slot)));
+        self.free(slots.iter().map(|&(number, _)| number));
     }
 
-    /// Whatever happens to be free, for a wave that can do without.
-    pub fn leftovers(self: &Arc<Self>) -> Share {
-        Share { stage: self.clone(), slots: 0, taken: 0, room: self.room.clone() }
+    pub fn release_all(&self) {
+        let slots = std::mem::take(&mut self.kept.lock().slots);
+        self.free(slots.values().map(|&(number, _)| number));
+    }
+
+    fn number(&self, tile: &Tile) -> Result<u64, Failure> {
+        let number = self.kept.lock().slots.get(&tile.slot).map(|&(number, _)| number);
+        number.ok_or_else(|| {
+            node_failure("staged data is gone, as after a restart; run the same command again")
+        })
+    }
+
+    pub fn has_all<'a>(&self, tiles: impl IntoIterator<Item = &'a Tile>) -> Result<(), Failure> {
+        tiles.into_iter().try_for_each(|tile| self.number(tile).map(drop))
+    }
+
+    pub async fn read_tile(&self, tile: &Tile) -> Result<ReadResult, Failure> {
+        let whole = self.read(self.number(tile)?, tile.slot_bytes as usize, tile.crc32c).await?;
+        ReadResult::slice(&whole, tile.skipped_bytes as usize, tile.bytes as usize)
+            .ok_or_else(|| node_failure("a tile lies outside its slot"))
     }
 
     /// Sets aside up to `wanted` slots, so that no other wave can leave this one stuck half way.
     /// It takes at most half of the stage, and gets two even if that passes the limit: the tiles
     /// that fill the stage may be waiting for this wave's drives.
-    pub fn carve(self: &Arc<Self>, wanted: usize) -> Share {
-        let take = |_| self.room.try_acquire();
-        let taken = (0..wanted.min(self.slots / 2)).map_while(take).map(|r| r.forget()).count();
-        let slots = taken.max(wanted.min(2));
-        Share { stage: self.clone(), slots, taken, room: Arc::new(Semaphore::new(slots)) }
+    /// Each of `drives` may need one more for a moment, when two bring terms of one sum.
+    pub fn carve(self: &Arc<Self>, wanted: usize, drives: usize) -> Share {
+        let take = |_| self.room.try_acquire_arc();
+        let taken = Vec::from_iter((0..wanted.min(self.slots / 2)).map_while(take));
+        let slots = taken.len().max(wanted.min(2));
+        let room = Arc::new(Semaphore::new(slots + drives));
+        Share { stage: self.clone(), slots, taken: Mutex::new(taken), room }
     }
 
     async fn open(&self, number: u64) -> Result<(Rc<DmaFile>, u64), Failure> {
@@ -162,7 +213,7 @@ impl Stage {
     }
 
     /// The first `bytes` of a slot, checked against the CRC32C that they went in with.
-    pub async fn read(&self, slot: u64, bytes: usize, crc32c: u32) -> Result<ReadResult, Failure> {
+    async fn read(&self, slot: u64, bytes: usize, crc32c: u32) -> Result<ReadResult, Failure> {
         let (file, position) = self.open(slot).await?;
         let read = file.read_at_aligned(position, bytes.next_multiple_of(SECTOR_BYTES)).await;
         ReadResult::slice(&read.map_err(|error| self.failure(error))?, 0, bytes)
@@ -203,14 +254,23 @@ impl Slot {
         }
     }
 
+    /// A [`Self::buffer`] that starts with a copy of `data`.
+    pub fn filled(data: &[u8]) -> DmaBuffer {
+        let mut buffer = Self::buffer();
+        buffer.as_bytes_mut()[..data.len()].copy_from_slice(data);
+        buffer
+    }
+
     pub async fn read(&self, bytes: usize, crc32c: u32) -> Result<ReadResult, Failure> {
         self.stage.read(self.number, bytes, crc32c).await
     }
 
-    /// Hands the slot over by number, until [`Stage::release`].
+    /// Hands the slot over by name, until [`Stage::release`].
     pub fn keep(mut self) -> u64 {
-        self.room.take().into_iter().for_each(SemaphoreGuardArc::forget);
-        self.number
+        let Kept { slots, last_name } = &mut *self.stage.kept.lock();
+        *last_name += 1;
+        slots.insert(*last_name, (self.number, self.room.take().unwrap_or_default()));
+        *last_name
     }
 }
 
@@ -228,12 +288,14 @@ impl Share {
     }
 
     pub async fn slot(&self) -> Slot {
-        self.stage.allot(self.room.acquire_arc().await)
+        self.stage.allot(vec![self.room.acquire_arc().await])
     }
-}
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.stage.room.add_permits(self.taken);
+    /// Gives the stage back what is not in use, for good.
+    pub fn shrink(&self) {
+        while let Some(unused) = self.room.try_acquire() {
+            unused.forget();
+            self.taken.lock().pop();
+        }
     }
 }

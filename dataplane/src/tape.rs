@@ -8,9 +8,9 @@ use entail_codec::{
 };
 use entail_device::{Drive, Fault, Read, Written};
 use entail_order::{Experience, Geometry};
-use entail_wave::{Cancel, Failure, Fragment, Usage};
+use entail_wave::{Activity, Cancel, Failure, Fragment, Usage};
 
-use crate::Shard;
+use crate::{Meter, Shard};
 
 pub struct Tape<'a> {
     pub drive: &'a mut Drive,
@@ -21,6 +21,7 @@ pub struct Tape<'a> {
     pub experience: &'a mut Experience,
     pub usage: &'a mut Usage,
     pub cancel: &'a Cancel,
+    pub meter: &'a Meter,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,6 +81,31 @@ impl Stored {
 }
 
 impl Tape<'_> {
+    /// Reads whatever is at `position`, and counts it.
+    pub(crate) fn read_at(
+        &mut self,
+        position: u64,
+        buffer: &mut [u8],
+        record_bytes: usize,
+    ) -> Result<Read, TapeError> {
+        self.cancel.check()?;
+        if self.drive.known_position() != Some(position) {
+            self.turn_to(Activity::Positioning);
+        }
+        self.drive.locate(position)?;
+        self.turn_to(Activity::Reading);
+        let read = self.drive.read(buffer, record_bytes)?;
+        if let Read::Record { length, .. } = read {
+            self.usage.read_bytes += length as u64;
+            self.meter.moved(length, self.drive.now());
+        }
+        Ok(read)
+    }
+
+    pub(crate) fn turn_to(&self, activity: Activity) {
+        self.meter.turn_to(activity, self.drive.now());
+    }
+
     /// Reads a block to the start of `buffer`, and returns its payload.
     pub(crate) fn read<'b>(
         &mut self,
@@ -87,22 +113,17 @@ impl Tape<'_> {
         index: u32,
         buffer: &'b mut [u8],
     ) -> Result<&'b [u8], TapeError> {
-        self.cancel.check()?;
         let (expected, payload_bytes) =
             (stored.trailer(self.label, index), stored.span(index).len());
         let record_bytes = block::record_bytes(payload_bytes);
-        self.drive.locate(expected.position)?;
-        let problem = match self.drive.read(buffer, record_bytes)? {
-            Read::Record { length, crc32c } => {
-                self.usage.read_bytes += length as u64;
-                match Trailer::parse(&buffer[..length], crc32c) {
-                    Ok(found) if found == expected && length == record_bytes => {
-                        return Ok(&buffer[..payload_bytes]);
-                    }
-                    Ok(found) => format!("it belongs elsewhere, at block {}", found.position),
-                    Err(error) => error.to_string(),
+        let problem = match self.read_at(expected.position, buffer, record_bytes)? {
+            Read::Record { length, crc32c } => match Trailer::parse(&buffer[..length], crc32c) {
+                Ok(found) if found == expected && length == record_bytes => {
+                    return Ok(&buffer[..payload_bytes]);
                 }
-            }
+                Ok(found) => format!("it belongs elsewhere, at block {}", found.position),
+                Err(error) => error.to_string(),
+            },
             Read::TooLong => "it is too long".to_owned(),
             Read::Filemark => "it is a filemark".to_owned(),
             Read::EndOfData => "the data ends before it".to_owned(),
@@ -113,7 +134,9 @@ impl Tape<'_> {
     /// Writes the finished record that `buffer` starts with.
     pub(crate) fn write(&mut self, buffer: &mut [u8], length: usize) -> Result<Written, TapeError> {
         self.cancel.check()?;
+        self.turn_to(Activity::Writing);
         let written = self.drive.write(buffer, length, SOUND_RECORD_CRC)?;
+        self.meter.moved(length, self.drive.now());
         self.usage.written_bytes += length as u64;
         Ok(written)
     }

@@ -5,15 +5,18 @@ use std::ops::{ControlFlow, Range};
 use entail_codec::block::BlockSize;
 use entail_device::{RECORD_SLACK_BYTES, Read};
 use entail_order::{Approach, CostModel, Orderer, Step};
+use entail_wave::Activity;
 
 use crate::{Tape, TapeError};
 
 impl Tape<'_> {
-    /// `visit` reads an extent, by its index, and says whether to go on.
+    /// `visit` reads an extent, by its index, and says whether to go on. One that is no longer `wanted`
+    /// when its turn comes is passed by.
     pub(crate) fn tour(
         &mut self,
         extents: &[Range<u64>],
         block_size: BlockSize,
+        wanted: impl Fn(usize) -> bool,
         mut visit: impl FnMut(&mut Self, usize) -> Result<ControlFlow<()>, TapeError>,
     ) -> Result<(), TapeError> {
         let (geometry, published) = (self.geometry, CostModel::published(self.geometry.media()));
@@ -32,8 +35,16 @@ impl Tape<'_> {
                 .map(|extent| Step { extent, approach: Approach::Locate })
                 .collect();
         }
-        let mut positioning_s = 0.0;
+        self.meter.set_out(geometry, steps.iter().map(|step| extents[step.extent].clone()));
+        let (mut positioning_s, mut passed_by) = (0.0, false);
         for Step { extent, approach } in steps {
+            if !wanted(extent) {
+                passed_by = true;
+                continue;
+            }
+            // A short gap may have grown long.
+            let approach = if passed_by { Approach::Locate } else { approach };
+            self.turn_to(Activity::Positioning);
             let (started, start) = (self.drive.now(), extents[extent].start);
             // Whatever goes wrong on the way, the read that follows locates again, and takes the blame
             // for its own blocks.
@@ -50,6 +61,10 @@ impl Tape<'_> {
             if visit(self, extent)?.is_break() {
                 return Ok(());
             }
+            self.meter.extent_done();
+        }
+        if passed_by {
+            return Ok(());
         }
         let measured_s = positioning_s + published.rewind_s(geometry, head);
         self.experience.rivalry.observe(orderer, extents.len(), par_s, measured_s);
@@ -60,13 +75,10 @@ impl Tape<'_> {
     fn pass_over(&mut self, blocks: Range<u64>, block_size: BlockSize) -> Result<u64, TapeError> {
         let (mut buffer, mut bytes) = (Vec::new(), 0);
         for block in blocks {
-            self.cancel.check()?;
             buffer.resize(block_size.record_bytes() + RECORD_SLACK_BYTES, 0);
-            self.drive.locate(block)?;
             if let Read::Record { length, .. } =
-                self.drive.read(&mut buffer, block_size.record_bytes())?
+                self.read_at(block, &mut buffer, block_size.record_bytes())?
             {
-                self.usage.read_bytes += length as u64;
                 bytes += length as u64;
             }
         }
@@ -80,10 +92,15 @@ impl Tape<'_> {
         block_size: BlockSize,
     ) -> Result<u64, TapeError> {
         let mut bytes = 0;
-        self.tour(extents, block_size, |tape, extent| {
-            bytes += tape.pass_over(extents[extent].clone(), block_size)?;
-            Ok(ControlFlow::Continue(()))
-        })?;
+        self.tour(
+            extents,
+            block_size,
+            |_| true,
+            |tape, extent| {
+                bytes += tape.pass_over(extents[extent].clone(), block_size)?;
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
         Ok(bytes)
     }
 }

@@ -76,7 +76,7 @@ impl Peer {
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring is the cipher library that chunks already depend on")]
     let mut provider = rustls::crypto::ring::default_provider();
-    // It is a quarter cheaper for each byte streamed than the default, AES-256-GCM.
+    // It has ten rounds to the fourteen of the default, and every byte streamed pays for them.
     let cheapest = rustls::CipherSuite::TLS13_AES_128_GCM_SHA256;
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != cheapest);
     Arc::new(provider)
@@ -179,7 +179,7 @@ impl Identity {
         let own = rustls::sign::SingleCertAndKey::from(self.certified.clone());
         let builder = builder.with_client_cert_verifier(self.trust.verifier(required));
         let mut config = builder.with_cert_resolver(Arc::new(own));
-        config.send_tls13_tickets = 0;
+        (config.send_tls13_tickets, config.ignore_client_order) = (0, true);
         Arc::new(config)
     }
 }

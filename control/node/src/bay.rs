@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use entail_dataplane::{Engine, Tape, TapeError};
+use entail_dataplane::{Engine, Meter, Shard, Tape, TapeError};
 use entail_device::{Drive, ElementKind, Fault, Medium, is_cleaning_barcode};
 use entail_order::{Experience, Geometry, Media};
-use entail_wave::{Barcode, Cancel, Cause, Failure, Usage, Volume};
+use entail_wave::{Activity, Barcode, Cancel, Cause, Failure, Usage, Volume};
 
 use crate::{
     health::{self, Retry, Signs},
@@ -20,6 +20,9 @@ pub struct Bay {
     pub drive: Drive,
     pub site: Arc<Site>,
     engine: Arc<Engine>,
+    shard: usize,
+    /// That of the job in hand.
+    pub cancel: Cancel,
     number: usize,
     element: Option<u16>,
     /// The cartridge inside, and when the robot set out with it.
@@ -60,10 +63,18 @@ impl Bay {
         element: Option<u16>,
         site: Arc<Site>,
         engine: Arc<Engine>,
+        shard: usize,
     ) -> Self {
         let robot = site.robot.as_ref().zip(element);
         let inside = robot.and_then(|(robot, address)| robot::holds(robot.lock().at(address)?));
+        site.meters[number].note(|reading| {
+            (reading.serial, reading.barcode) = (drive.identity().serial.clone(), inside.clone());
+        });
+        let activity = if inside.is_some() { Activity::Idle } else { Activity::Empty };
+        site.meters[number].turn_to(activity, drive.now());
         Self {
+            cancel: site.settings.cancel.clone(),
+            shard,
             inside: inside.map(|barcode| (barcode, drive.now())),
             loaded: None,
             lost: None,
@@ -79,6 +90,32 @@ impl Bay {
 
     pub fn number(&self) -> usize {
         self.number
+    }
+
+    pub fn shard(&self) -> &Shard {
+        self.engine.shard(self.shard)
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.site.meters[self.number]
+    }
+
+    pub fn turn_to(&self, activity: Activity) {
+        self.meter().turn_to(activity, self.drive.now());
+    }
+
+    /// Notes what the robot has put in or taken out, and when.
+    fn set_inside(&mut self, barcode: Option<Barcode>, activity: Activity, time: Duration) {
+        self.meter().turn_to(activity, time);
+        self.meter().note(|reading| reading.barcode = barcode.clone());
+        self.inside = barcode.map(|barcode| (barcode, time));
+    }
+
+    pub fn park(&mut self) {
+        if self.holds().is_some_and(|barcode| self.site.settings.pool.contains(&barcode)) {
+            // A cartridge that will not come out has been reported, and takes its drive out.
+            self.eject().ok();
+        }
     }
 
     pub fn serial(&self) -> String {
@@ -102,6 +139,7 @@ impl Bay {
     pub fn eject(&mut self) -> Result<(), Failure> {
         let Some((barcode, since)) = self.inside.clone() else { return Ok(()) };
         self.loaded = None;
+        self.turn_to(Activity::Unmounting);
         // The robot can take a cartridge from some drives that will not unload it.
         let unloaded = self
             .drive
@@ -120,7 +158,7 @@ impl Bay {
             Failure::new(Cause::Unreachable, reason)
         })?;
         self.usage.drive_seconds += end.saturating_sub(since).as_secs_f64();
-        self.inside = None;
+        self.set_inside(None, Activity::Empty, end);
         Ok(())
     }
 
@@ -133,7 +171,8 @@ impl Bay {
             Some((robot, address)) => robot.lock().fetch(barcode, address)?.start,
             None => self.ask_operator(barcode)?,
         };
-        self.inside = Some((barcode.clone(), since));
+        self.set_inside(Some(barcode.clone()), Activity::Mounting, since);
+        self.meter().note(|reading| reading.mounts += 1);
         self.usage.mounts += 1;
         Ok(())
     }
@@ -149,7 +188,7 @@ impl Bay {
         }
         tracing::warn!("put cartridge {barcode} in drive {}", self.serial());
         while !self.drive.has_cartridge_inside()? {
-            self.site.settings.cancel.check()?;
+            self.cancel.check()?;
             std::thread::sleep(Cancel::POLL);
         }
         Ok(self.drive.now())
@@ -157,7 +196,7 @@ impl Bay {
 
     /// Has the cartridge fetched and loaded, if it is not yet, and reads how it starts.
     pub fn mount(&mut self, barcode: &Barcode) -> Result<&mut Loaded, TapeError> {
-        self.site.settings.cancel.check()?;
+        self.cancel.check()?;
         if !self.site.settings.pool.contains(barcode) {
             let message = "it is not in the pool; add it to library.pool in entail.toml";
             return Err(Failure::new(Cause::Unreachable, message).into());
@@ -230,12 +269,13 @@ impl Bay {
             self.site.roster.experience(&key).unwrap_or_else(|| Experience::new(geometry.media()));
         let result = work(&mut Tape {
             drive: &mut self.drive,
-            shard: self.engine.shard(self.number),
+            shard: self.engine.shard(self.shard),
             label: volume.label,
             geometry,
             experience: &mut experience,
             usage: &mut self.usage,
-            cancel: &self.site.settings.cancel,
+            cancel: &self.cancel,
+            meter: &self.site.meters[self.number],
         });
         self.site.roster.update(|records| _ = records.experience.insert(key, experience));
         result
@@ -268,14 +308,16 @@ impl Bay {
             tracing::warn!("{error}; going on without it");
             self.lost = Some(error.to_string());
         }
-        let verdict = health::judge(&Signs {
+        let signs = Signs {
             fault,
             alerts: self.drive.alerts().unwrap_or_default(),
             after: self.drive.counters().unwrap_or_default(),
             before,
             moved_bytes: moved_bytes(self.usage) - moved_bytes(usage_before),
             just_cleaned: std::mem::take(&mut self.just_cleaned),
-        });
+        };
+        self.meter().note(|reading| signs.record(reading));
+        let verdict = health::judge(&signs);
         if let Some(reason) = &verdict.fence {
             self.fence(reason);
         }
@@ -322,7 +364,7 @@ impl Bay {
             let cleaner = cleaner
                 .ok_or_else(|| node_failure("the library has no usable cleaning cartridge"))?;
             let since = robot.lock().fetch(&cleaner, address)?.start;
-            self.inside = Some((cleaner.clone(), since));
+            self.set_inside(Some(cleaner.clone()), Activity::Cleaning, since);
             let cleaned = self.drive.wait_for_cleaning();
             let alerts = self.drive.alerts().unwrap_or_default();
             self.eject()?;

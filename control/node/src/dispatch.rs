@@ -49,6 +49,10 @@ impl<T> Dispatcher<T> {
         self.queue.push((want, job));
     }
 
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
     pub fn suits(&self, drive: usize, want: &Want) -> bool {
         let state = &self.drives[drive];
         let media = want.barcode.as_ref().and_then(|barcode| Media::of_barcode(&barcode.0));

@@ -18,7 +18,7 @@ use crate::Settings;
 const LEAST_LOCKED_BYTES: u64 = 512 << 10;
 const TRIAL_TILES: usize = 256;
 
-fn check(name: &str, ok: bool, found: String, mend: &str) -> Check {
+pub(crate) fn check(name: &str, ok: bool, found: String, mend: &str) -> Check {
     Check { name: name.to_owned(), ok, found, mend: if ok { "" } else { mend }.to_owned() }
 }
 
@@ -91,6 +91,7 @@ fn stage_mb_per_s(engine: &Engine, settings: &Settings) -> Result<u64, Failure> 
         keys.lease(0, 0).expect("a new tree is whole"),
         Compression::Off,
         Box::new(move |tile| staged.send(tile).is_ok()),
+        &settings.cancel,
     );
     let started = Instant::now();
     std::thread::scope(|scope| {

@@ -1,6 +1,6 @@
 //! Decides, from a fault and what the drive says of itself, whom to blame and what to do. Pure.
 
-use entail_dataplane::TapeError;
+use entail_dataplane::{Reading, TapeError};
 use entail_device::{Alerts, Counters, Fault};
 use entail_wave::Cause;
 
@@ -50,6 +50,16 @@ pub struct Signs {
     pub moved_bytes: u64,
     /// The drive was cleaned, and has not had a quiet job since.
     pub just_cleaned: bool,
+}
+
+impl Signs {
+    pub fn record(&self, reading: &mut Reading) {
+        reading.alerts = self.alerts.names();
+        reading.alerts.iter().for_each(|name| *reading.alert_counts.entry(name).or_default() += 1);
+        if let Some((before, after)) = self.before.repositions.zip(self.after.repositions) {
+            *reading.repositions.get_or_insert(0) += after.saturating_sub(before);
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]

@@ -10,30 +10,37 @@ pub mod doctor;
 mod health;
 mod inspect;
 mod label;
+mod live;
 mod measure;
+mod network;
 mod operate;
 mod pairing;
+mod placement;
 mod plant;
 mod robot;
 mod roster;
 mod waves;
+mod work;
 
 use std::{path::PathBuf, sync::Arc};
 
 use entail_codec::{ArchiveId, LabelId, SealId, block::BlockSize, chunk::Compression, keys::Lease};
 use entail_dataplane::Engine;
-pub use entail_dataplane::{MIN_STAGE_BYTES, clear_stage};
-use entail_device::Bus;
+pub use entail_dataplane::{Listening, MIN_STAGE_BYTES, Reading, clear_stage};
+use entail_device::{Bus, Identity};
 use entail_wave::{
     Barcode, Cancel, Cause, Contents, Download, Failure, Inlet, Inventory, Library, Node, OnStaged,
-    ReadReport, ReadWave, ScrubMount, Scrubbed, Tile, Usage, Volume, WriteReport, WriteWave,
+    OnStep, ReadWave, ScrubMount, Scrubbed, Tile, Usage, Volume, WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub use measure::Measured;
+pub use network::examine_network;
 pub use operate::{CartridgeFacts, DriveStatus, SelfTest};
 pub use pairing::{Survey, SurveyedLibrary, survey};
-use plant::Plant;
+pub use placement::{Layout, ShardPlan};
+use plant::{Errand, Plant};
 pub use roster::Service;
+pub use work::Observer;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -89,15 +96,56 @@ impl Pool {
 pub struct LocalNode {
     plant: Plant,
     engine: Arc<Engine>,
+    shards: Vec<ShardPlan>,
 }
 
 impl LocalNode {
     pub fn start(bus: Arc<dyn Bus>, settings: Settings) -> Result<Self, Failure> {
+        Self::start_placed(bus, settings, &[])
+    }
+
+    /// With no `shards`, each drive gets one on a core of its adapter's NUMA node.
+    pub fn start_placed(
+        bus: Arc<dyn Bus>,
+        settings: Settings,
+        shards: &[ShardPlan],
+    ) -> Result<Self, Failure> {
         let equipment = pairing::connect(&bus, &settings)?;
-        let mut cores = entail_dataplane::allowed_cores();
-        cores.truncate(equipment.drives.len().max(1));
+        let drives =
+            Vec::from_iter(equipment.drives.iter().map(|(drive, _)| drive.identity().clone()));
+        let shards = placement::on_this_host(&*bus, &drives, shards)?;
+        let cores = Vec::from_iter(shards.iter().map(|shard| shard.core));
         let engine = Engine::start(&cores, &settings.stage, settings.stage_bytes)?;
-        Ok(Self { plant: Plant::start(equipment, settings, &engine)?, engine })
+        let shard_of =
+            |drive: &Identity| shards.iter().position(|s| s.drives.contains(&drive.serial));
+        let by_drive = Vec::from_iter(drives.iter().filter_map(shard_of));
+        Ok(Self { plant: Plant::start(equipment, settings, &engine, &by_drive)?, engine, shards })
+    }
+
+    /// Has every shard serve streams.
+    pub fn listen(&self, listening: &Listening, layout: &Layout) -> Result<(), Failure> {
+        self.shards.iter().enumerate().try_for_each(|(number, shard)| {
+            let endpoint = layout.endpoint(shard)?;
+            let bound = self.engine.listen(number, listening.clone(), endpoint)?;
+            tracing::info!(core = shard.core, drives = ?shard.drives, "a shard listens on {bound}");
+            Ok(())
+        })
+    }
+
+    /// The same node, for work that bears a wave's name and stops when `cancel` is set.
+    pub fn for_wave(&self, wave: &str, cancel: Cancel) -> Self {
+        let mut plant = self.plant.clone();
+        plant.errand = Errand { wave: Some(wave.to_owned()), cancel };
+        Self { plant, engine: self.engine.clone(), shards: Vec::new() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.plant.site.settings
+    }
+
+    /// Frees every tile.
+    pub fn release_all(&self) {
+        self.engine.release_all();
     }
 }
 
@@ -118,7 +166,7 @@ impl Node for LocalNode {
         compression: Compression,
         staged: OnStaged,
     ) -> Result<Inlet, Failure> {
-        Ok(Inlet::Here(self.engine.ingest(lease, compression, staged)))
+        Ok(Inlet::Here(self.engine.ingest(lease, compression, staged, &self.plant.errand.cancel)))
     }
 
     fn write(&self, wave: Arc<WriteWave>) -> WriteReport {
@@ -129,8 +177,8 @@ impl Node for LocalNode {
         self.engine.release(tiles);
     }
 
-    fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport {
-        waves::read(&self.plant, &self.engine, &wave, downloads)
+    fn read_in_steps(&self, wave: Arc<ReadWave>, downloads: Vec<Download>, step: OnStep<'_>) {
+        waves::read(&self.plant, &self.engine, &wave, Vec::new(), downloads, step);
     }
 
     fn revoke(&self, objects: &[SealId]) {
@@ -163,12 +211,6 @@ impl Node for LocalNode {
 
     fn park(&self) -> Usage {
         self.plant.park()
-    }
-}
-
-impl Drop for LocalNode {
-    fn drop(&mut self) {
-        self.plant.park();
     }
 }
 

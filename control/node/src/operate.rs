@@ -271,8 +271,7 @@ fn relabel(
 
 fn exercise(bay: &mut Bay, bytes: u64) -> Result<SelfTest, TapeError> {
     const LOCATES: u64 = 8;
-    let (length, cancel) =
-        (bay.site.settings.block_size.record_bytes(), bay.site.settings.cancel.clone());
+    let (length, cancel) = (bay.site.settings.block_size.record_bytes(), bay.cancel.clone());
     let (drive, mut record) = (&mut bay.drive, vec![0; length + RECORD_SLACK_BYTES]);
     let (first, mut sums) = (drive.space_to_end()?, Vec::new());
     let started = drive.now();

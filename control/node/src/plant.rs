@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
-use entail_dataplane::Engine;
+use entail_dataplane::{Engine, Meter};
 use entail_device::{Element, ElementKind};
-use entail_wave::{Barcode, Cause, Failure, Usage};
+use entail_wave::{Activity, Barcode, Cancel, Cause, Failure, Usage};
 use futures_util::future::join_all;
 use parking_lot::{Condvar, Mutex};
 
@@ -23,6 +23,10 @@ pub struct Site {
     pub settings: Settings,
     pub robot: Option<Mutex<Robot>>,
     pub roster: Roster,
+    /// By drive.
+    pub meters: Vec<Meter>,
+    /// As last seen while the robot was free.
+    pub elements: Mutex<Vec<Element>>,
     pub spent_cleaners: Mutex<Vec<Barcode>>,
 }
 
@@ -60,11 +64,26 @@ struct Shared {
     changed: Condvar,
 }
 
+/// Whom a job is for.
+#[derive(Clone)]
+pub struct Errand {
+    pub wave: Option<String>,
+    pub cancel: Cancel,
+}
+
+/// Its clones share the drives, which are parked when the last is dropped.
+#[derive(Clone)]
 pub struct Plant {
     pub site: Arc<Site>,
     pub serials: Vec<String>,
     pub absent: Vec<(String, String)>,
+    pub errand: Errand,
     elements: Vec<u16>,
+    shared: Arc<Shared>,
+    _crew: Arc<Crew>,
+}
+
+struct Crew {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -74,14 +93,22 @@ impl Plant {
         equipment: Equipment,
         settings: Settings,
         engine: &Arc<Engine>,
+        shards: &[usize],
     ) -> Result<Self, Failure> {
         let Equipment { robot, drives, absent, roster } = equipment;
-        let robot = robot.map(Mutex::new);
-        let site = Arc::new(Site { settings, robot, roster, spent_cleaners: Mutex::default() });
+        let errand = Errand { wave: None, cancel: settings.cancel.clone() };
+        let site = Arc::new(Site {
+            settings,
+            elements: Mutex::new(robot.iter().flat_map(|robot| robot.elements.clone()).collect()),
+            robot: robot.map(Mutex::new),
+            roster,
+            meters: drives.iter().map(|_| Meter::default()).collect(),
+            spent_cleaners: Mutex::default(),
+        });
         let elements = drives.iter().filter_map(|(_, element)| *element).collect();
         let bays: Vec<_> = (drives.into_iter().enumerate())
             .map(|(number, (drive, element))| {
-                Bay::new(number, drive, element, site.clone(), engine.clone())
+                Bay::new(number, drive, element, site.clone(), engine.clone(), shards[number])
             })
             .collect();
         let state = |bay: &Bay| DriveState {
@@ -100,26 +127,30 @@ impl Plant {
         });
         let shared = Arc::new(Shared { queue, changed: Condvar::new() });
         let serials = bays.iter().map(Bay::serial).collect();
-        let mut plant = Self { site, serials, absent, elements, shared, threads: Vec::new() };
+        let mut crew = Crew { shared: shared.clone(), threads: Vec::new() };
         for bay in bays {
-            let (shared, engine) = (plant.shared.clone(), engine.clone());
+            let shared = shared.clone();
             let thread = std::thread::Builder::new().name(format!("drive-{}", bay.number())).spawn(
                 move || {
-                    if let Err(error) = engine.shard(bay.number()).pin_thread() {
+                    if let Err(error) = bay.shard().pin_thread() {
                         tracing::warn!("cannot pin the thread of drive {}: {error}", bay.serial());
                     }
                     shared.serve(bay);
                 },
             );
-            plant.threads.push(thread.map_err(node_failure)?);
+            crew.threads.push(thread.map_err(node_failure)?);
         }
-        Ok(plant)
+        Ok(Self { site, serials, absent, errand, elements, shared, _crew: Arc::new(crew) })
     }
 
     /// How many drives could serve a want.
     pub fn drives_for(&self, want: &Want) -> usize {
         let queue = self.shared.queue.lock();
         (0..self.serials.len()).filter(|&drive| queue.dispatcher.suits(drive, want)).count()
+    }
+
+    pub fn queued(&self) -> usize {
+        self.shared.queue.lock().dispatcher.queued()
     }
 
     pub fn fence(&self, serial: &str, reason: &str) {
@@ -137,8 +168,18 @@ impl Plant {
         work: impl FnOnce(&mut Bay) -> T + Send + 'static,
     ) -> Option<T> {
         let (reply, result) = flume::bounded(1);
+        let (errand, barcode) = (self.errand.clone(), want.barcode.clone());
         let work = Box::new(move |bay: &mut Bay| -> Box<dyn FnOnce()> {
+            // A command's own messages name their drive and cartridge, and need no fields.
+            let span = errand.wave.as_ref().map(|wave| {
+                let barcode = barcode.as_ref().map(tracing::field::display);
+                tracing::error_span!("job", wave, drive = bay.serial(), barcode).entered()
+            });
+            bay.meter().note(|reading| reading.wave = errand.wave);
+            bay.cancel = errand.cancel;
             let result = work(bay);
+            bay.meter().note(|reading| reading.wave = None);
+            drop(span);
             Box::new(move || drop(reply.send(result)))
         });
         self.shared.change(|queue| queue.dispatcher.submit(want, Job { asked: queue.clock, work }));
@@ -199,10 +240,7 @@ impl Plant {
 
     pub fn park(&self) -> Usage {
         let park = |bay: &mut Bay| {
-            if bay.holds().is_some_and(|barcode| bay.site.settings.pool.contains(&barcode)) {
-                // A cartridge that will not come out has been reported, and takes its drive out.
-                bay.eject().ok();
-            }
+            bay.park();
             std::mem::take(&mut bay.usage)
         };
         let usages =
@@ -211,7 +249,7 @@ impl Plant {
     }
 }
 
-impl Drop for Plant {
+impl Drop for Crew {
     fn drop(&mut self) {
         self.shared.change(|queue| queue.closed = true);
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
@@ -258,6 +296,8 @@ impl Shared {
                     }
                 }
             }
+            bay.turn_to(if bay.holds().is_some() { Activity::Idle } else { Activity::Empty });
+            bay.meter().note(|reading| reading.lost = bay.lost.clone());
             self.change(|Queue { dispatcher, latest, .. }| {
                 *latest = bay.drive.now().max(*latest);
                 dispatcher.finish(number, bay.holds(), bay.service() == Service::Ready);
@@ -266,5 +306,6 @@ impl Shared {
             });
             reply.into_iter().for_each(|reply| reply());
         }
+        bay.park();
     }
 }

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use entail_codec::Digest;
 use entail_dataplane::{Engine, Recall, TapeError, Unverified, Writing};
 use entail_wave::{
-    Barcode, Cause, Download, Failure, Pass, ReadReport, ReadWave, WriteMount, WriteReport,
-    WriteWave,
+    Barcode, Cause, Download, Failure, OnStep, Pass, ReadReport, ReadWave, Summands, WriteMount,
+    WriteReport, WriteWave,
 };
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -37,15 +38,31 @@ pub struct Tried<T> {
 pub async fn persevere<T: Send + 'static>(
     plant: &Plant,
     barcode: &Barcode,
-    mut want: Want,
+    want: Want,
     job: impl Fn(&mut Bay) -> Result<T, TapeError> + Send + Sync + 'static,
 ) -> Tried<T> {
-    let job = Arc::new(job);
+    persevere_while(plant, barcode, want, || true, job).await
+}
+
+/// If it is not `needed` by the time that a drive is free, it is cancelled, and nothing is mounted.
+async fn persevere_while<T: Send + 'static>(
+    plant: &Plant,
+    barcode: &Barcode,
+    mut want: Want,
+    needed: impl Fn() -> bool + Send + Sync + 'static,
+    job: impl Fn(&mut Bay) -> Result<T, TapeError> + Send + Sync + 'static,
+) -> Tried<T> {
+    let job = Arc::new((needed, job));
     let mut tried =
         Tried { result: Err(plant.no_drive(barcode)), suspect: None, failed: Vec::new() };
     for _ in 0..MAX_ATTEMPTS {
         let (job, cartridge) = (job.clone(), barcode.clone());
-        let attempt = move |bay: &mut Bay| (bay.number(), bay.attempt(&cartridge, &*job));
+        let attempt = move |bay: &mut Bay| {
+            let (needed, job) = &*job;
+            let needless =
+                Outcome { result: Err(Failure::cancelled()), retry: Retry::No, suspect: None };
+            (bay.number(), if needed() { bay.attempt(&cartridge, job) } else { needless })
+        };
         let Some((drive, Outcome { result, retry, suspect })) =
             plant.run(want.clone(), attempt).await
         else {
@@ -83,11 +100,24 @@ fn score(plant: &Plant, winner: usize, failed: &[usize]) {
     }
 }
 
-pub fn write(plant: &Plant, engine: &Engine, wave: &Arc<WriteWave>) -> WriteReport {
+/// A cartridge is touched only if all that it needs is in the stage, and is what it should be.
+fn prepare(engine: &Engine, wave: &Arc<WriteWave>) -> Result<Writing, Failure> {
+    engine.has_all(wave.tiles())?;
     let writing = Writing::start(engine, wave.clone());
-    if let Err(failure) = writing.check_sources(engine) {
-        return WriteReport::failed(wave, &failure);
-    }
+    writing.check_sources(engine).map(|()| writing)
+}
+
+pub fn digest(engine: &Engine, wave: &Arc<WriteWave>) -> Result<Vec<Option<Vec<Digest>>>, Failure> {
+    let writing = prepare(engine, wave)?;
+    writing.digest_all(engine)?;
+    Ok((0..wave.stripes.len()).map(|at| writing.digests(at)).collect())
+}
+
+pub fn write(plant: &Plant, engine: &Engine, wave: &Arc<WriteWave>) -> WriteReport {
+    let writing = match prepare(engine, wave) {
+        Ok(writing) => writing,
+        Err(failure) => return WriteReport::failed(wave, &failure),
+    };
     for mount in plant.drives_for(&Want::default())..wave.mounts.len() {
         writing.digest_ahead(engine.shard(mount), mount);
     }
@@ -171,10 +201,12 @@ pub fn read(
     plant: &Plant,
     engine: &Engine,
     wave: &Arc<ReadWave>,
+    summands: Vec<Summands>,
     downloads: Vec<Download>,
-) -> ReadReport {
-    let drives = plant.drives_for(&Want::default());
-    let recall = Arc::new(Recall::start(engine, wave.clone(), downloads, drives));
+    step: OnStep<'_>,
+) {
+    let (drives, cancel) = (plant.drives_for(&Want::default()), &plant.errand.cancel);
+    let recall = Arc::new(Recall::start(engine, wave.clone(), summands, downloads, drives, cancel));
     let read_volume = async |number: usize| {
         let unread = Arc::new(Mutex::new(recall.unread(number)));
         let (pipeline, left, volume) =
@@ -183,7 +215,9 @@ pub fn read(
         let read = move |bay: &mut Bay| {
             bay.with_tape(&volume, Access::Read, |tape| pipeline.read(tape, &mut left.lock()))
         };
-        let tried = persevere(plant, barcode, Want::cartridge(barcode), read).await;
+        let (pipeline, left) = (recall.clone(), unread.clone());
+        let needed = move || pipeline.still_wants(&mut left.lock());
+        let tried = persevere_while(plant, barcode, Want::cartridge(barcode), needed, read).await;
         let unread = unread.lock();
         (number, tried, recall.abandon(&unread), unread.count())
     };
@@ -191,6 +225,7 @@ pub fn read(
     let mut report = ReadReport::default();
     for (number, tried, damage, unread) in plant.run_all(wanted.map(read_volume)) {
         match tried.result {
+            Err(failure) if failure.cause == Cause::Cancelled && !cancel.is_set() => {}
             Err(failure) if unread > damage.len() || failure.is_fatal() => {
                 report.failures.push((number, failure))
             }
@@ -203,8 +238,5 @@ pub fn read(
         report.damage.extend(damage);
     }
     let recall = Arc::into_inner(recall).expect("every job has ended");
-    if let Err(failure) = recall.finish(&mut report) {
-        report.failures.insert(0, (0, failure));
-    }
-    report
+    recall.finish(&report, step);
 }

@@ -6,28 +6,32 @@ use entail_codec::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Fragment, Volume};
+use crate::{Failure, Fragment, Volume, schema};
 
 /// Fragments of one cartridge, to be read against their digests.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ScrubMount {
     pub volume: Volume,
+    #[schema(value_type = Vec<(Fragment, schema::Bytes32)>)]
     pub fragments: Vec<(Fragment, Digest)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Scrubbed {
     /// For each fragment: sound, or what is wrong with it, or `None` if it was not reached.
+    #[schema(value_type = Vec<Option<Object>>)]
     pub verdicts: Vec<Option<Result<(), String>>>,
     pub failure: Option<Failure>,
 }
 
 /// What a cartridge of this archive says about itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Contents {
+    #[schema(value_type = Object)]
     pub label: Label,
     /// `None` if it has no end-of-data mark.
     pub end_block: Option<u64>,
     /// Newest first, each with its first block.
+    #[schema(value_type = Vec<(u64, Object)>)]
     pub indexes: Vec<(u64, Index)>,
 }

@@ -4,10 +4,17 @@
 //! version or a purpose. A node does what it can of a wave and reports the rest; choosing other
 //! cartridges, or turning to parity, is the planner's job.
 
+mod check;
+mod download;
 mod inspect;
+mod live;
 mod outbox;
 mod read;
+mod schema;
 mod stream;
+mod ticket;
+pub mod wire;
+mod work;
 mod write;
 
 use std::{
@@ -18,12 +25,17 @@ use std::{
     },
 };
 
+pub use check::limits;
+pub use download::{Download, Hangup};
 use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease};
 pub use inspect::*;
+pub use live::*;
 pub use outbox::Outbox;
 pub use read::*;
 use serde::{Deserialize, Serialize};
 pub use stream::*;
+pub use ticket::Ticket;
+pub use work::*;
 pub use write::*;
 
 /// A node, as a planner sees it. Calls block, and may come from several threads at once.
@@ -43,8 +55,20 @@ pub trait Node: Send + Sync {
     /// Gives the tiles' room in the stage back.
     fn release(&self, tiles: &[Tile]);
 
-    /// `downloads` has one for each of the wave's streams.
-    fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport;
+    /// `downloads` has one for each of the wave's streams. `step` hears once that the drives are free,
+    /// and then of each stream as soon as its own consumer has taken what was read for it.
+    fn read_in_steps(&self, wave: Arc<ReadWave>, downloads: Vec<Download>, step: OnStep<'_>);
+
+    /// Waits for every stream.
+    fn read(&self, wave: Arc<ReadWave>, downloads: Vec<Download>) -> ReadReport {
+        let whole = parking_lot::Mutex::new(ReadReport::default());
+        self.read_in_steps(wave, downloads, &|step| {
+            if let ReadStep::Report { report, .. } = step {
+                whole.lock().absorb(report);
+            }
+        });
+        whole.into_inner()
+    }
 
     /// From now on no wave opens a chunk of these objects. Each comes back as rejected.
     fn revoke(&self, objects: &[SealId]);
@@ -91,13 +115,13 @@ impl fmt::Display for Barcode {
 }
 
 /// A cartridge, and the label that it must bear.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Volume {
     pub barcode: Barcode,
     pub label: LabelId,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Inventory {
     pub libraries: Vec<Library>,
     /// How many [`Tile`]s the stage holds.
@@ -107,7 +131,7 @@ pub struct Inventory {
 }
 
 /// The library of one node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Library {
     pub name: String,
     pub site: String,
@@ -148,14 +172,16 @@ impl std::ops::Add for Usage {
 }
 
 /// Why a node could not do something.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, utoipa::ToSchema,
+)]
 #[error("{message}")]
 pub struct Failure {
     pub cause: Cause,
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub enum Cause {
     /// No drive can have the cartridge just now.
     Unreachable,

@@ -3,14 +3,19 @@
 use std::ops::Range;
 
 use entail_codec::{
-    SealId, StripeId, block::BlockSize, chunk::Chunks, keys::Secret, stripe::Coefficient,
+    SealId, StripeId,
+    block::BlockSize,
+    chunk::Chunks,
+    keys::Secret,
+    stripe::{Coefficient, LANE_BYTES},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Tile, Volume};
+use crate::{Failure, TILE_BYTES, Tile, Volume, schema};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ReadWave {
+    #[schema(value_type = schema::BlockSize)]
     pub block_size: BlockSize,
     /// Deliver strictly in the order of `targets`, and nothing after a gap. Otherwise chunks come
     /// in the order in which the drives meet them.
@@ -21,7 +26,7 @@ pub struct ReadWave {
 }
 
 /// Chunks of one xorb, and how to get that xorb.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Target {
     /// Which client stream gets them.
     pub stream: usize,
@@ -30,17 +35,68 @@ pub struct Target {
     /// Ascending, and not overlapping.
     pub pieces: Vec<Piece>,
     /// In place of pieces: bytes, from the start of a block, to be left in the stage as they are.
+    #[schema(value_type = Option<schema::Bounds>)]
     pub bytes: Option<Range<u32>>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+impl Target {
+    /// What is read for it: up to a tile each, from the start of a block, in whole lanes. Every member
+    /// of a stripe is cut at the same offsets, so the terms of a decode line up, even on several nodes.
+    pub fn windows(&self, block_size: BlockSize) -> Vec<Range<u32>> {
+        let payload_bytes = block_size.payload_bytes();
+        let window_bytes = payload_bytes * window_blocks(block_size);
+        let mut windows: Vec<Range<u32>> = Vec::new();
+        for piece in self.pieces.iter().map(|p| p.start..p.end()).chain(self.bytes.clone()) {
+            let mut start = piece.start - piece.start % payload_bytes;
+            let piece_end = piece.end.next_multiple_of(LANE_BYTES as u32);
+            while start < piece_end {
+                let cell = start / window_bytes;
+                let end = piece_end.min((cell + 1) * window_bytes);
+                match windows.last_mut() {
+                    Some(last) if last.start / window_bytes > cell => {}
+                    Some(last) if last.start / window_bytes == cell => last.end = last.end.max(end),
+                    _ => windows.push(start..end),
+                }
+                start = end;
+            }
+        }
+        windows
+    }
+}
+
+/// How many blocks a whole window has.
+pub fn window_blocks(block_size: BlockSize) -> u32 {
+    (TILE_BYTES / block_size.record_bytes()) as u32
+}
+
+/// The part of a target's sum that other nodes have read, and that is now in this one's stage.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Summands {
+    pub target: usize,
+    /// The tiles to add to the window that starts at each offset. Other windows are deferred.
+    pub windows: Vec<(u32, Vec<Tile>)>,
+}
+
+pub enum ReadStep {
+    DrivesFree,
+    /// What it says of targets is of this stream's only. What it says of volumes, every stream hears.
+    Report {
+        stream: usize,
+        report: ReadReport,
+    },
+}
+
+pub type OnStep<'a> = &'a (dyn Fn(ReadStep) + Sync);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Term {
     pub fragment: Fragment,
+    #[schema(value_type = u16, maximum = 65535)]
     pub coefficient: Coefficient,
 }
 
 /// Where a fragment lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Fragment {
     /// An index into the wave's volumes.
     pub volume: usize,
@@ -51,18 +107,21 @@ pub struct Fragment {
 }
 
 /// Consecutive chunks of one object, with the lease of its key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Piece {
     /// Of the first chunk, in the xorb.
     pub start: u32,
+    #[schema(value_type = schema::Chunks)]
     pub chunks: Chunks,
     pub object: SealId,
+    #[schema(value_type = schema::Bytes32)]
     pub key: Secret,
     /// Handed back with the plaintext: the client's name for what it belongs to, and where in that
     /// the first chunk goes.
     pub tag: u32,
     pub offset: u64,
     /// Only plaintext at these offsets is sent, and it is counted from their start.
+    #[schema(value_type = schema::Bounds)]
     pub window: Range<u64>,
 }
 
@@ -98,7 +157,7 @@ impl Piece {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ReadReport {
     /// Every chunk that touches none of these was delivered, once. No other was.
     pub missed: Vec<Missed>,
@@ -111,19 +170,50 @@ pub struct ReadReport {
     pub suspects: Vec<(usize, Failure)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl ReadReport {
+    /// Takes in the report of another stream, or of another node.
+    pub fn absorb(&mut self, other: Self) {
+        fn unite<T: PartialEq>(all: &mut Vec<T>, mut more: Vec<T>) {
+            if *all != more {
+                more.retain(|item| !all.contains(item));
+                all.extend(more);
+            }
+        }
+        self.missed.extend(other.missed);
+        self.staged.extend(other.staged);
+        unite(&mut self.damage, other.damage);
+        unite(&mut self.failures, other.failures);
+        unite(&mut self.suspects, other.suspects);
+    }
+
+    /// Says that a window was not delivered. Those of a target must come in order.
+    pub fn miss(&mut self, target: usize, window: Range<u32>) {
+        match self.missed.last_mut() {
+            Some(last)
+                if !last.rejected && (last.target, last.range.end) == (target, window.start) =>
+            {
+                last.range.end = window.end;
+            }
+            _ => self.missed.push(Missed { target, range: window, rejected: false }),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Missed {
     pub target: usize,
     /// In the xorb.
+    #[schema(value_type = schema::Bounds)]
     pub range: Range<u32>,
     /// The blocks were sound, but this chunk failed authentication.
     pub rejected: bool,
 }
 
 /// Bytes of a fragment that no drive could read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Damage {
     pub fragment: Fragment,
+    #[schema(value_type = schema::Bounds)]
     pub range: Range<u32>,
     pub message: String,
 }

@@ -8,19 +8,19 @@ use entail_codec::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Volume};
+use crate::{Failure, Volume, schema};
 
 /// The most that a tile holds, and the room that each takes in the stage.
 pub const TILE_BYTES: usize = 1 << 20;
 
 /// Ciphertext waiting in a node's stage: whole sealed chunks of a strand, or part of a rebuilt
 /// fragment, whose strand is then all zeros.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Tile {
     pub strand: StrandId,
     pub offset: u64,
     pub bytes: u32,
-    /// Where the node put it.
+    /// The node's name for the slot that holds it, which is never used again.
     pub slot: u64,
     /// It is the part from `skipped_bytes` on of what the slot holds.
     pub skipped_bytes: u32,
@@ -43,19 +43,29 @@ impl Tile {
 /// Is told of each tile of a strand, in order, and says whether it is still wanted. It must not block.
 pub type OnStaged = Box<dyn FnMut(Tile) -> bool + Send>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct WriteWave {
+    #[schema(value_type = schema::BlockSize)]
     pub block_size: BlockSize,
     pub stripes: Vec<StripePlan>,
     pub mounts: Vec<WriteMount>,
     /// Rebuilt fragments that the stripes' tiles are cut from. Unless each has its digest, nothing
     /// is written.
+    #[schema(value_type = Vec<(Vec<Tile>, schema::Bytes32)>)]
     pub sources: Vec<(Vec<Tile>, Digest)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+impl WriteWave {
+    pub fn tiles(&self) -> impl Iterator<Item = &Tile> {
+        let members = self.stripes.iter().flat_map(|plan| &plan.tiles);
+        members.chain(self.sources.iter().map(|(tiles, _)| tiles)).flatten()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct StripePlan {
     /// It has digests only if an earlier wave wrote some of the members.
+    #[schema(value_type = schema::Stripe)]
     pub stripe: Stripe,
     /// By member. A parity with none is encoded from those of the xorbs.
     pub tiles: Vec<Vec<Tile>>,
@@ -86,10 +96,16 @@ impl StripePlan {
         xorbs.resize(code.width(), Vec::new());
         Self { stripe, tiles: xorbs }
     }
+
+    /// The members whose tiles make one: itself, or every xorb.
+    pub fn made_of(&self, member: usize) -> std::ops::Range<usize> {
+        let k = self.stripe.code.k();
+        if member < k || !self.tiles[member].is_empty() { member..member + 1 } else { 0..k }
+    }
 }
 
 /// One pass on one cartridge.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct WriteMount {
     pub volume: Volume,
     /// The data reaches at least this far. If 0, the cartridge may be blank, and is then labelled.
@@ -100,17 +116,19 @@ pub struct WriteMount {
 }
 
 /// A member of one of the wave's stripes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Member {
     pub stripe: usize,
     pub member: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct WriteReport {
     /// One for each of the wave's mounts.
+    #[schema(value_type = Vec<schema::Tried>)]
     pub passes: Vec<Result<Pass, Failure>>,
     /// For each of the wave's stripes; known for every one that has a member in a pass.
+    #[schema(value_type = Vec<Option<Vec<schema::Bytes32>>>)]
     pub digests: Vec<Option<Vec<Digest>>>,
 }
 
@@ -123,7 +141,7 @@ impl WriteReport {
 }
 
 /// Fragments that were flushed and read back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Pass {
     /// Where each starts. Fewer than were asked for if the cartridge filled.
     pub blocks: Vec<u64>,

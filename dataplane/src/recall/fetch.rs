@@ -26,20 +26,24 @@ impl Unread {
     }
 
     /// Reads what it can and hands it to `fetched`, which returns false when it wants no more.
+    /// A fetch that is no longer `wanted` counts as read.
     /// Any failure is returned, but only after all else has been tried.
     pub(super) fn read(
         &mut self,
         tape: &mut Tape<'_>,
         all: &[Fetch],
         pool: &Pool,
+        wanted: impl Fn(&Fetch) -> bool,
         mut fetched: impl FnMut(usize, Buffer) -> bool,
     ) -> Result<(), TapeError> {
         let mut done = vec![false; self.fetches.len()];
         let (extents, members) = self.extents(tape.geometry, all);
         let (mut last_failure, mut failures) = (Ok(()), 0);
         let block_size = all.first().map(|fetch| fetch.stored.block_size).unwrap_or_default();
-        let result = tape.tour(&extents, block_size, |tape, extent| {
-            for member in members[extent].clone() {
+        let numbers = Vec::from_iter(self.fetches.iter().map(|&(number, _)| number));
+        let any_wanted = |at: usize| numbers[members[at].clone()].iter().any(|&n| wanted(&all[n]));
+        let result = tape.tour(&extents, block_size, any_wanted, |tape, extent| {
+            for member in members[extent].clone().filter(|&at| wanted(&all[numbers[at]])) {
                 let (number, problem) = &mut self.fetches[member];
                 match read_one(tape, &all[*number], pool) {
                     Ok(buffer) => {
@@ -59,7 +63,7 @@ impl Unread {
             Ok(ControlFlow::Continue(()))
         });
         let mut done = done.into_iter();
-        self.fetches.retain(|_| done.next() == Some(false));
+        self.fetches.retain(|&(number, _)| done.next() == Some(false) && wanted(&all[number]));
         result.and(last_failure)
     }
 

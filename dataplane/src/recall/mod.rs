@@ -4,69 +4,110 @@
 //! the running sums of a decode, if any, and queues each finished window for an outlet, which opens
 //! its chunks and streams them. Whichever term of a sum comes first waits for the others, so drives
 //! need not keep in step, and one drive is enough.
+//!
+//! Each stream has outlets of its own, so no consumer waits for another. One that falls behind spills
+//! to the stage, and past its quota is dropped: the drives pass by the rest of its blocks, and it is
+//! reported once it has taken what was already read.
 
+mod feed;
 mod fetch;
 mod open;
+mod outlet;
 mod plan;
 mod room;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use entail_codec::{StrandId, stripe::Coefficient};
-use entail_wave::{Damage, Download, Failure, Missed, ReadReport, ReadWave, Tile};
+use async_lock::Semaphore;
+use entail_wave::{
+    Cancel, Cause, Damage, Download, Failure, Missed, OnStep, ReadReport, ReadStep, ReadWave,
+    Summands, Tile,
+};
+use feed::Feeder;
 pub use fetch::Unread;
-use open::{Halves, Opener};
+use open::Halves;
+use outlet::Outlet;
 use parking_lot::Mutex;
 use plan::{Fetch, Window};
-use room::{Bytes, Delay, Held, Room, Wanted};
+use room::{Delay, Held, Room};
 
 use crate::{
     Engine, Revoked, Tape, TapeError,
-    pool::{Buffer, MARGIN_BYTES, Pool},
-    shard::{self, Task},
+    pool::Pool,
     stage::{Share, Stage},
 };
 
 /// Between a drive's thread and its shard.
 const FETCHES_QUEUED: usize = 2;
-/// Finished windows in memory, for each outlet.
+/// Finished windows in memory, for each outlet. One place is its own, and the rest it competes for.
 const OUTLET_WINDOWS: usize = 8;
+const COMMON_WINDOWS: usize = 16;
 /// Unfinished sums in memory.
 const SUM_WINDOWS: usize = 24;
+/// However many consumers a wave has, each may spill this many windows while there is room.
+const LEAST_QUOTA: usize = 4;
+
+/// For one shard's outlets.
+pub(crate) fn common_places() -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(COMMON_WINDOWS))
+}
+
+/// By stream and outlet.
+type Queues = Arc<[Vec<flume::Sender<(usize, Held)>>]>;
 
 /// A read wave under way.
 pub struct Recall {
     shared: Arc<Shared>,
-    outlets: Vec<Task<Result<(), Failure>>>,
-    queues: Arc<[flume::Sender<(usize, Held)>]>,
+    queues: Queues,
+    /// Each outlet's stream, and how it ended.
+    endings: flume::Receiver<(usize, Result<(), Failure>)>,
 }
 
 struct Shared {
     wave: Arc<ReadWave>,
     windows: Vec<Window>,
     delivered: Vec<AtomicBool>,
-    rejected: Mutex<Vec<Missed>>,
-    staged: Mutex<Vec<(usize, Tile)>>,
+    streams: Vec<Stream>,
     stage: Arc<Stage>,
     fetches: Vec<Vec<Fetch>>,
     /// The volumes that are in a drive, or on their way to one.
     streaming: Vec<AtomicBool>,
+    drives_free: AtomicBool,
     /// By window: the sum so far, and of how many terms.
     sums: Mutex<HashMap<usize, (Held, u8)>>,
     sum_room: Room,
-    outlet_rooms: Vec<Room>,
-    /// The window that an ordered wave delivers next.
-    turn: AtomicUsize,
     halves: Halves,
     revoked: Arc<Revoked>,
     share: Share,
     pool: Pool,
+    cancel: Cancel,
+    delivered_bytes: Arc<AtomicU64>,
+}
+
+struct Stream {
+    /// Its windows, in order, and how many of them an ordered wave has delivered.
+    windows: Vec<usize>,
+    turn: AtomicUsize,
+    /// By outlet.
+    rooms: Vec<Room>,
+    quota: Arc<Semaphore>,
+    /// Whether it has been sent anything.
+    fed: AtomicBool,
+    dropped: AtomicBool,
+    rejected: Mutex<Vec<Missed>>,
+    staged: Mutex<Vec<(usize, Tile)>>,
+}
+
+impl Stream {
+    fn is_wanted(&self) -> bool {
+        !self.dropped.load(Relaxed)
+    }
 }
 
 impl Recall {
@@ -74,54 +115,86 @@ impl Recall {
     pub fn start(
         engine: &Engine,
         wave: Arc<ReadWave>,
+        summands: Vec<Summands>,
         downloads: Vec<Download>,
         drives: usize,
+        cancel: &Cancel,
     ) -> Self {
-        let windows = plan::windows(&wave);
-        let must_wait = windows.iter().any(|window| plan::may_wait(&wave, window));
-        let share =
-            if must_wait { engine.stage.carve(windows.len()) } else { engine.stage.leftovers() };
+        let windows = plan::windows(&wave, summands);
+        let may_wait = windows.iter().filter(|window| plan::may_wait(&wave, window)).count();
+        let share = engine.stage.carve(may_wait, drives);
         let taken = plan::affordable(&wave, &windows, share.slots());
         let fetches = plan::fetches(&wave, &windows[..taken]);
         let together = fetches.iter().filter(|fetches| !fetches.is_empty()).count() <= drives;
         let outlets = if wave.ordered { 1 } else { engine.shards.len() };
+        let quota = (engine.stage.slots() / 2 / downloads.len().max(1)).max(LEAST_QUOTA);
+        let room = |common: &Arc<Semaphore>| Room::sharing(1, OUTLET_WINDOWS, common.clone());
+        let mut streams = Vec::from_iter(downloads.iter().map(|_| Stream {
+            windows: Vec::new(),
+            turn: AtomicUsize::new(0),
+            rooms: engine.places[..outlets].iter().map(room).collect(),
+            quota: Arc::new(Semaphore::new(quota)),
+            fed: AtomicBool::new(false),
+            dropped: AtomicBool::new(false),
+            rejected: Mutex::default(),
+            staged: Mutex::default(),
+        }));
+        for (number, window) in windows.iter().enumerate() {
+            streams[wave.targets[window.target].stream].windows.push(number);
+        }
         let shared = Arc::new(Shared {
             delivered: windows.iter().map(|_| AtomicBool::new(false)).collect(),
             streaming: fetches.iter().map(|_| AtomicBool::new(together)).collect(),
-            outlet_rooms: (0..outlets).map(|_| Room::new(OUTLET_WINDOWS)).collect(),
+            drives_free: AtomicBool::new(false),
             sum_room: Room::new(SUM_WINDOWS),
-            rejected: Mutex::default(),
-            staged: Mutex::default(),
             stage: engine.stage.clone(),
             sums: Mutex::default(),
-            turn: AtomicUsize::new(0),
             halves: Halves::default(),
             revoked: engine.revoked.clone(),
             pool: engine.pool.clone(),
+            cancel: cancel.clone(),
+            delivered_bytes: engine.delivered_bytes.clone(),
             wave,
             windows,
+            streams,
             fetches,
             share,
         });
-        let (queues, outlets): (Vec<_>, _) = (0..outlets)
-            .map(|number| {
-                let (queue, windows) = flume::unbounded();
-                let (shared, downloads) = (shared.clone(), downloads.clone());
-                (
-                    queue,
-                    engine
-                        .shard(number)
-                        .spawn(async move || shared.outlet(windows, downloads).await),
-                )
-            })
-            .unzip();
-        Self { shared, outlets, queues: queues.into() }
+        let (ended, endings) = flume::unbounded();
+        let open = |stream: usize, download: &Download, shard: usize| {
+            let (queue, windows) = flume::unbounded();
+            let (shared, download, ended) = (shared.clone(), download.clone(), ended.clone());
+            engine.shard(shard).spawn(async move || {
+                let ending = Outlet::run(&shared, stream, windows, download).await;
+                // The last to hold it wipes the keys, and that must be over when the wave is.
+                drop(shared);
+                ended.send((stream, ending)).ok();
+            });
+            queue
+        };
+        let open_all =
+            |(stream, download)| (0..outlets).map(|n| open(stream, download, n)).collect();
+        let queues: Queues = downloads.iter().enumerate().map(open_all).collect();
+        for (number, window) in shared.windows[..taken].iter().enumerate() {
+            if window.terms == 0 && window.summands.is_some() {
+                let queue = &queues[shared.stream_of(number)][window.target % outlets];
+                queue.send((number, Held::Zeros(window.range.len()))).ok();
+            }
+        }
+        Self { shared, queues, endings }
     }
 
     /// All that is wanted of a volume. It may be nothing.
     pub fn unread(&self, volume: usize) -> Unread {
         let fetches = (0..self.shared.fetches[volume].len()).map(|fetch| (fetch, None)).collect();
         Unread { volume, fetches }
+    }
+
+    /// Forgets what only dropped streams wanted, and says whether anything is left.
+    pub fn still_wants(&self, unread: &mut Unread) -> bool {
+        let all = &self.shared.fetches[unread.volume];
+        unread.fetches.retain(|&(fetch, _)| self.shared.wants_any(&all[fetch]));
+        unread.count() > 0
     }
 
     /// Reads what it can of `unread`, and leaves the rest there for another drive to try.
@@ -138,7 +211,13 @@ impl Recall {
         });
         shared.streaming[volume].store(true, Relaxed);
         let send = move |fetch, buffer| fetched.send((fetch, buffer)).is_ok();
-        let read = unread.read(tape, &shared.fetches[volume], &shared.pool, send);
+        let read = unread.read(
+            tape,
+            &shared.fetches[volume],
+            &shared.pool,
+            |fetch| shared.wants_any(fetch),
+            send,
+        );
         let fed = feeding.join();
         shared.streaming[volume].store(false, Relaxed);
         fed?;
@@ -156,171 +235,62 @@ impl Recall {
         unread.fetches.iter().filter_map(damage).collect()
     }
 
-    /// Waits until the client has all that was read, and adds to `report` what it has not.
-    pub fn finish(self, report: &mut ReadReport) -> Result<(), Failure> {
-        drop(self.queues);
-        let ended: Vec<_> = self.outlets.into_iter().map(Task::join).collect();
-        let shared = self.shared;
+    /// Reports each stream once its consumer has all that was read for it. `findings` are of the volumes.
+    pub fn finish(self, findings: &ReadReport, step: OnStep<'_>) {
+        let Self { shared, queues, endings } = self;
+        let mut open = Vec::from_iter(queues.iter().map(|outlets| (outlets.len(), Vec::new())));
+        drop(queues);
         shared.sums.lock().clear();
-        report.staged = std::mem::take(&mut shared.staged.lock());
-        report.missed = std::mem::take(&mut shared.rejected.lock());
-        for (window, delivered) in shared.windows.iter().zip(&shared.delivered) {
-            match report.missed.last_mut() {
-                _ if delivered.load(Relaxed) => {}
-                Some(Missed { target, range, rejected: false })
-                    if *target == window.target && range.end == window.range.start =>
-                {
-                    range.end = window.range.end;
-                }
-                _ => report.missed.push(Missed {
-                    target: window.target,
-                    range: window.range.clone(),
-                    rejected: false,
-                }),
+        shared.drives_free.store(true, Relaxed);
+        shared.share.shrink();
+        step(ReadStep::DrivesFree);
+        for (stream, ending) in endings {
+            let (outlets, failures) = &mut open[stream];
+            failures.extend(ending.err());
+            *outlets -= 1;
+            if *outlets == 0 {
+                shared.share.shrink();
+                let report = shared.report(stream, findings.clone(), std::mem::take(failures));
+                step(ReadStep::Report { stream, report });
             }
         }
-        ended.into_iter().collect()
     }
 }
 
 impl Shared {
-    async fn keep(&self, window: &Window, bytes: Bytes) -> Result<(), Failure> {
-        let slot = self.stage.slot().await;
-        let crc32c = bytes.store(&slot).await?;
-        let (offset, bytes) = (window.range.start.into(), window.range.len() as u32);
-        let tile = Tile::new(StrandId([0; 16]), offset, bytes, crc32c, slot.keep());
-        self.staged.lock().push((window.target, tile));
-        Ok(())
+    fn stream_of(&self, window: usize) -> usize {
+        self.wave.targets[self.windows[window].target].stream
     }
 
-    async fn outlet(
-        &self,
-        queue: flume::Receiver<(usize, Held)>,
-        downloads: Vec<Download>,
-    ) -> Result<(), Failure> {
-        let (ordered, pool) = (self.wave.ordered, &self.pool);
-        let (halves, revoked) = (&self.halves, &*self.revoked);
-        let mut opener = Opener { halves, revoked, pool, ordered, unpacker: None };
-        let mut early = BTreeMap::new();
-        while let Ok((number, held)) = queue.recv_async().await {
-            early.insert(number, held);
-            while let Some(next) = early
-                .first_entry()
-                .filter(|next| !ordered || *next.key() == self.turn.load(Relaxed))
-            {
-                let (number, held) = next.remove_entry();
-                let window = &self.windows[number];
-                let target = &self.wave.targets[window.target];
-                let (bytes, download) = (held.take(pool).await?, &downloads[target.stream]);
-                if target.bytes.is_some() {
-                    self.keep(window, bytes).await?;
-                    self.delivered[number].store(true, Relaxed);
-                    continue;
-                }
-                let Ok(failed) = opener.deliver(window, &target.pieces, bytes, download).await
-                else {
-                    if downloads.iter().all(Download::is_closed) {
-                        return Err(Failure::cancelled());
-                    }
-                    continue;
-                };
-                self.delivered[number].store(true, Relaxed);
-                let missed = |range, rejected| Missed { target: window.target, range, rejected };
-                let mut rejected = self.rejected.lock();
-                match failed.first() {
-                    Some(chunk) if ordered => {
-                        rejected.push(missed(chunk.start..window.range.end, false));
-                        self.turn.store(usize::MAX, Relaxed);
-                    }
-                    _ => self.turn.store(number + 1, Relaxed),
-                }
-                rejected.extend(failed.into_iter().map(|chunk| missed(chunk, true)));
-            }
+    fn wants(&self, window: usize) -> bool {
+        self.streams[self.stream_of(window)].is_wanted()
+    }
+
+    fn wants_any(&self, fetch: &Fetch) -> bool {
+        fetch.uses.iter().any(|&(window, _)| self.wants(window))
+    }
+
+    fn report(&self, stream: usize, mut report: ReadReport, failures: Vec<Failure>) -> ReadReport {
+        let Stream { windows, rejected, staged, .. } = &self.streams[stream];
+        report.staged = std::mem::take(&mut staged.lock());
+        report.missed = std::mem::take(&mut rejected.lock());
+        let undelivered = windows.iter().filter(|&&number| !self.delivered[number].load(Relaxed));
+        let mut volumes = Vec::new();
+        for window in undelivered.clone().map(|&number| &self.windows[number]) {
+            report.miss(window.target, window.range.clone());
+            volumes
+                .extend(self.wave.targets[window.target].terms.iter().map(|t| t.fragment.volume));
         }
-        Ok(())
-    }
-}
-
-/// The shard's half of one drive's reading.
-struct Feeder {
-    shared: Arc<Shared>,
-    queues: Arc<[flume::Sender<(usize, Held)>]>,
-    delay: Delay,
-}
-
-impl Feeder {
-    async fn feed(&mut self, volume: usize, fetch: usize, buffer: Buffer) -> Result<(), Failure> {
-        let shared = self.shared.clone();
-        let fetch = &shared.fetches[volume][fetch];
-        let (fetched, mut buffer) = (fetch.bytes(), Some(buffer));
-        for (turn, &(number, coefficient)) in fetch.uses.iter().enumerate() {
-            let window = &shared.windows[number];
-            let at = |offset: u32| MARGIN_BYTES + (offset - fetched.start) as usize;
-            let term = at(window.range.start)..at(window.range.end.min(fetched.end));
-            let waiting = if window.direct { None } else { shared.sums.lock().remove(&number) };
-            let (sum, terms) = if let Some((held, terms)) = waiting {
-                let mut sum = held.take(&shared.pool).await?;
-                coefficient.add_product(sum.data(), &buffer.as_deref().unwrap_or_default()[term]);
-                (sum, terms + 1)
-            } else {
-                let length = window.range.len();
-                let mut sum = match buffer.take_if(|_| turn + 1 == fetch.uses.len()) {
-                    Some(buffer) => Bytes::pad(buffer, term, length),
-                    None => Bytes::copy(
-                        &shared.pool,
-                        &buffer.as_deref().unwrap_or_default()[term],
-                        length,
-                    ),
-                };
-                coefficient.scale(sum.data());
-                (sum, 1)
-            };
-            if let Some(finished) = self.settle(number, sum, terms).await? {
-                self.pass_on(number, finished).await?;
-            }
+        if let Some(failure) = failures.iter().find(|failure| failure.is_fatal()) {
+            report.failures.insert(0, (0, failure.clone()));
+        } else if let Some(lost) = failures.first().filter(|_| undelivered.count() == windows.len())
+        {
+            // A consumer that got something may just try again. This one must try another node.
+            volumes.sort_unstable();
+            volumes.dedup();
+            let failure = Failure::new(Cause::Unreachable, lost);
+            report.failures.extend(volumes.into_iter().map(|volume| (volume, failure.clone())));
         }
-        Ok(())
-    }
-
-    /// Returns the sum if it has all its terms, and otherwise leaves it to wait for them.
-    async fn settle(
-        &mut self,
-        number: usize,
-        mut sum: Bytes,
-        mut terms: u8,
-    ) -> Result<Option<Bytes>, Failure> {
-        let shared = &self.shared;
-        let window = &shared.windows[number];
-        while terms < window.terms {
-            let mut sources = shared.wave.targets[window.target].terms.iter();
-            let together = sources.all(|term| shared.streaming[term.fragment.volume].load(Relaxed));
-            let wanted = if together { Wanted::Soon } else { Wanted::Later };
-            let held = shared.sum_room.hold(sum, wanted, &shared.share, &mut self.delay).await?;
-            // Another drive may have left its own term while this one waited for room.
-            let (other, other_terms) = {
-                let mut sums = shared.sums.lock();
-                let Some(other) = sums.remove(&number) else {
-                    sums.insert(number, (held, terms));
-                    return Ok(None);
-                };
-                other
-            };
-            sum = held.take(&shared.pool).await?;
-            Coefficient::ONE.add_product(sum.data(), other.take(&shared.pool).await?.data());
-            terms += other_terms;
-        }
-        Ok(Some(sum))
-    }
-
-    async fn pass_on(&mut self, number: usize, bytes: Bytes) -> Result<(), Failure> {
-        let shared = &self.shared;
-        let window = &shared.windows[number];
-        // Any drive may finish a sum. One outlet for the target keeps its windows in order.
-        let outlet =
-            if window.direct { shard::current() } else { window.target } % self.queues.len();
-        let far_ahead = number.saturating_sub(shared.turn.load(Relaxed)) > 2 * OUTLET_WINDOWS;
-        let wanted = if shared.wave.ordered && far_ahead { Wanted::Later } else { Wanted::Soon };
-        let held = shared.outlet_rooms[outlet].hold(bytes, wanted, &shared.share, &mut self.delay);
-        self.queues[outlet].send((number, held.await?)).map_err(|_| Failure::cancelled())
+        report
     }
 }

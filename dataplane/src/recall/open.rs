@@ -3,12 +3,13 @@
 use std::{collections::HashMap, ops::Range};
 
 use entail_codec::chunk::{Chunk, Cipher, Unpacker};
-use entail_wave::{Download, Frame, Hangup, Piece, Span};
+use entail_wave::{Failure, Frame, Piece, Span};
 use parking_lot::Mutex;
 
 use super::{plan::Window, room::Bytes};
 use crate::{
     Revoked,
+    net::Sink,
     pool::{Buffer, Pool},
 };
 
@@ -60,8 +61,8 @@ impl Opener<'_> {
         window: &Window,
         pieces: &[Piece],
         mut bytes: Bytes,
-        download: &Download,
-    ) -> Result<Vec<Range<u32>>, Hangup> {
+        sink: &mut Sink,
+    ) -> Result<Vec<Range<u32>>, Failure> {
         let first = pieces.partition_point(|piece| piece.start <= window.range.start);
         let last = pieces.partition_point(|piece| piece.start < window.range.end);
         let pieces = &pieces[first.saturating_sub(1)..last];
@@ -82,7 +83,7 @@ impl Opener<'_> {
                     start = spans.last().map_or(0, |span| span.range.end);
                     if start + chunk.plain_bytes > out.len() {
                         let full = std::mem::replace(out, self.pool.take());
-                        send(download, full, std::mem::take(&mut spans)).await?;
+                        send(sink, full, std::mem::take(&mut spans)).await?;
                         start = 0;
                     }
                     let plain = &mut out[start..start + chunk.plain_bytes];
@@ -109,13 +110,13 @@ impl Opener<'_> {
                 }
             }
         }
-        send(download, expanded.unwrap_or(bytes.buffer), spans).await?;
+        send(sink, expanded.unwrap_or(bytes.buffer), spans).await?;
         Ok(rejected)
     }
 }
 
-async fn send(download: &Download, buffer: Buffer, spans: Vec<Span>) -> Result<(), Hangup> {
-    download.send(Frame { data: bytes::Bytes::from_owner(buffer), spans }).await
+async fn send(sink: &mut Sink, buffer: Buffer, spans: Vec<Span>) -> Result<(), Failure> {
+    sink.send(Frame { data: bytes::Bytes::from_owner(buffer), spans }).await
 }
 
 /// Each with its place in the xorb, and its offset for the client.

@@ -1,12 +1,14 @@
 //! Turns a read wave into windows to deliver and fetches to make. Pure.
 //!
-//! Every member of a stripe is cut into windows at the same offsets, so the terms of a decode line up
-//! window by window. A block that several windows need is fetched once.
+//! A block that several windows need is fetched once.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
 
-use entail_codec::stripe::{Coefficient, LANE_BYTES};
-use entail_wave::{Fragment, ReadWave, TILE_BYTES};
+use entail_codec::stripe::Coefficient;
+use entail_wave::{Fragment, ReadWave, Summands, Tile, window_blocks};
 
 use crate::tape::Stored;
 
@@ -20,6 +22,8 @@ pub struct Window {
     pub terms: u8,
     /// Whether it is a fragment's own bytes, with nothing to add up.
     pub direct: bool,
+    /// What other nodes have read of its sum. `None` if that is not all here, so that it is deferred.
+    pub summands: Option<Vec<Tile>>,
 }
 
 /// Consecutive blocks of a fragment that fit one buffer.
@@ -48,60 +52,36 @@ impl Fetch {
     }
 }
 
-fn window_blocks(wave: &ReadWave) -> u32 {
-    (TILE_BYTES / wave.block_size.record_bytes()) as u32
-}
-
 /// In delivery order.
-pub fn windows(wave: &ReadWave) -> Vec<Window> {
-    let payload_bytes = wave.block_size.payload_bytes();
-    let window_bytes = payload_bytes * window_blocks(wave);
-    let mut windows: Vec<Window> = Vec::new();
+pub fn windows(wave: &ReadWave, summands: Vec<Summands>) -> Vec<Window> {
+    let by_start = |Summands { target, windows }| (target, HashMap::from_iter(windows));
+    let mut summands: HashMap<_, HashMap<_, _>> = summands.into_iter().map(by_start).collect();
+    let mut windows = Vec::new();
     for (number, target) in wave.targets.iter().enumerate() {
-        for piece in
-            target.pieces.iter().map(|piece| piece.start..piece.end()).chain(target.bytes.clone())
-        {
-            let mut start = piece.start - piece.start % payload_bytes;
-            let piece_end = piece.end.next_multiple_of(LANE_BYTES as u32);
-            while start < piece_end {
-                let cell = start / window_bytes;
-                let end = piece_end.min((cell + 1) * window_bytes);
-                match windows.last_mut() {
-                    Some(last)
-                        if last.target == number && last.range.start / window_bytes > cell => {}
-                    Some(last)
-                        if last.target == number && last.range.start / window_bytes == cell =>
-                    {
-                        last.range.end = last.range.end.max(end);
-                    }
-                    _ => {
-                        let terms = target.terms.iter().filter(|term| term.fragment.bytes > start);
-                        let (count, plain) = terms.fold((0, true), |(count, plain), term| {
-                            (count + 1, plain && term.coefficient == Coefficient::ONE)
-                        });
-                        let direct = count == 1 && plain;
-                        windows.push(Window {
-                            target: number,
-                            range: start..end,
-                            terms: count,
-                            direct,
-                        });
-                    }
-                }
-                start = end;
-            }
-        }
+        let mut summands = summands.remove(&number);
+        windows.extend(target.windows(wave.block_size).into_iter().map(|range| {
+            let terms = target.terms.iter().filter(|term| term.fragment.bytes > range.start);
+            let (terms, plain) = terms.fold((0, true), |(count, plain), term| {
+                (count + 1, plain && term.coefficient == Coefficient::ONE)
+            });
+            let summands =
+                summands.as_mut().map_or(Some(Vec::new()), |all| all.remove(&range.start));
+            let summands = summands.filter(|tiles| terms > 0 || !tiles.is_empty());
+            Window { target: number, range, terms, direct: terms == 1 && plain, summands }
+        }));
     }
     windows
 }
 
 /// Whether a window might have to wait for another drive.
 pub fn may_wait(wave: &ReadWave, window: &Window) -> bool {
-    wave.ordered || window.terms > 1
+    window.summands.is_some() && (wave.ordered || window.terms > 1)
 }
 
 /// How many windows, from the first, can be taken on when only `slots` of them can wait at once.
 pub fn affordable(wave: &ReadWave, windows: &[Window], slots: usize) -> usize {
+    let gap = windows.iter().position(|window| wave.ordered && window.summands.is_none());
+    let windows = &windows[..gap.unwrap_or(windows.len())];
     windows
         .iter()
         .enumerate()
@@ -115,7 +95,7 @@ pub fn fetches(wave: &ReadWave, windows: &[Window]) -> Vec<Vec<Fetch>> {
     let block_size = wave.block_size;
     let mut volumes: Vec<BTreeMap<(u64, u32), Fetch>> =
         wave.volumes.iter().map(|_| BTreeMap::new()).collect();
-    for (number, window) in windows.iter().enumerate() {
+    for (number, window) in windows.iter().enumerate().filter(|(_, w)| w.summands.is_some()) {
         for term in &wave.targets[window.target].terms {
             let fragment = term.fragment;
             if fragment.bytes <= window.range.start {
@@ -123,7 +103,7 @@ pub fn fetches(wave: &ReadWave, windows: &[Window]) -> Vec<Vec<Fetch>> {
             }
             let blocks = window.range.start / block_size.payload_bytes()
                 ..block_size.blocks(window.range.end.min(fragment.bytes));
-            let cell = (fragment.block, blocks.start / window_blocks(wave));
+            let cell = (fragment.block, blocks.start / window_blocks(block_size));
             let fetch = volumes[fragment.volume].entry(cell).or_insert_with(|| {
                 let stored = Stored::fragment(&fragment, block_size);
                 Fetch {

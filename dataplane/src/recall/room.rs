@@ -15,7 +15,7 @@ use futures_lite::FutureExt;
 
 use crate::{
     pool::{Buffer, MARGIN_BYTES, Pool},
-    stage::{Share, Slot},
+    stage::Slot,
 };
 
 /// A third of what the 650 MB buffer of an LTO-9 drive covers at full rate.
@@ -44,8 +44,7 @@ impl Bytes {
 
     /// Returns their CRC32C.
     pub async fn store(mut self, slot: &Slot) -> Result<u32, Failure> {
-        let (mut buffer, length) = (Slot::buffer(), self.range.len());
-        buffer.as_bytes_mut()[..length].copy_from_slice(self.data());
+        let (buffer, length) = (Slot::filled(self.data()), self.range.len());
         drop(self);
         slot.write(buffer, length).await
     }
@@ -56,18 +55,29 @@ impl Bytes {
 }
 
 pub enum Held {
-    Memory(Bytes, SemaphoreGuardArc),
-    Staged { slot: Slot, bytes: usize, crc32c: u32 },
+    Memory(Bytes, Place),
+    /// This many: a window that none of this node's drives has a term of.
+    Zeros(usize),
+    Staged {
+        slot: Slot,
+        bytes: usize,
+        crc32c: u32,
+    },
 }
 
 impl Held {
     pub async fn take(self, pool: &Pool) -> Result<Bytes, Failure> {
-        match self {
-            Self::Memory(bytes, _place) => Ok(bytes),
+        Ok(self.take_in_place(pool).await?.0)
+    }
+
+    pub async fn take_in_place(self, pool: &Pool) -> Result<(Bytes, Option<Place>), Failure> {
+        Ok(match self {
+            Self::Memory(bytes, place) => (bytes, Some(place)),
+            Self::Zeros(bytes) => (Bytes::copy(pool, &[], bytes), None),
             Self::Staged { slot, bytes, crc32c } => {
-                Ok(Bytes::copy(pool, &slot.read(bytes, crc32c).await?, bytes))
+                (Bytes::copy(pool, &slot.read(bytes, crc32c).await?, bytes), None)
             }
-        }
+        })
     }
 }
 
@@ -82,28 +92,42 @@ pub enum Wanted {
 #[derive(Default)]
 pub struct Delay(Duration);
 
-pub struct Room(Arc<Semaphore>);
+/// A window's right to be in memory.
+pub struct Place(#[expect(dead_code, reason = "they are held")] [SemaphoreGuardArc; 2]);
+
+pub struct Room {
+    limit: Arc<Semaphore>,
+    own: Arc<Semaphore>,
+    common: Arc<Semaphore>,
+}
 
 impl Room {
     pub fn new(places: usize) -> Self {
-        Self(Arc::new(Semaphore::new(places)))
+        Self::sharing(places, places, Arc::new(Semaphore::new(0)))
     }
 
+    /// Beyond its `own` places it competes for `common` ones, up to `limit` in all.
+    pub fn sharing(own: usize, limit: usize, common: Arc<Semaphore>) -> Self {
+        Self { limit: Arc::new(Semaphore::new(limit)), own: Arc::new(Semaphore::new(own)), common }
+    }
+
+    async fn place(&self) -> Place {
+        let within = self.limit.acquire_arc().await;
+        Place([within, self.own.acquire_arc().or(self.common.acquire_arc()).await])
+    }
+
+    /// `None` if the drive's patience has run out, and then `in_stage` has no slot.
     pub async fn hold(
         &self,
         bytes: Bytes,
         wanted: Wanted,
-        share: &Share,
+        in_stage: impl Future<Output = Option<Slot>>,
         Delay(delay): &mut Delay,
-    ) -> Result<Held, Failure> {
-        if let Some(place) = self.0.try_acquire_arc().filter(|_| wanted == Wanted::Soon) {
-            *delay = delay.saturating_sub(ALLOWANCE);
-            return Ok(Held::Memory(bytes, place));
-        }
+    ) -> Result<Option<Held>, Failure> {
         let started = Instant::now();
         let in_memory = async {
             match wanted {
-                Wanted::Soon => Ok(self.0.acquire_arc().await),
+                Wanted::Soon => Ok(self.place().await),
                 Wanted::Later => std::future::pending().await,
             }
         };
@@ -111,21 +135,22 @@ impl Room {
             if wanted == Wanted::Soon && *delay < PATIENCE {
                 glommio::timer::sleep(PATIENCE - *delay).await;
             }
-            Err(share.slot().await)
+            Err(in_stage.await)
         };
         let found = in_memory.or(in_stage).await;
         if wanted == Wanted::Soon {
             *delay = PATIENCE.min(*delay + started.elapsed());
         }
-        match found {
+        Ok(match found {
             Ok(place) => {
                 *delay = delay.saturating_sub(ALLOWANCE);
-                Ok(Held::Memory(bytes, place))
+                Some(Held::Memory(bytes, place))
             }
-            Err(slot) => {
+            Err(Some(slot)) => {
                 let length = bytes.range.len();
-                Ok(Held::Staged { crc32c: bytes.store(&slot).await?, slot, bytes: length })
+                Some(Held::Staged { crc32c: bytes.store(&slot).await?, slot, bytes: length })
             }
-        }
+            Err(None) => None,
+        })
     }
 }

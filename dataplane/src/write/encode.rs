@@ -7,7 +7,6 @@ use entail_wave::{Failure, StripePlan, Tile};
 use glommio::io::ReadResult;
 
 use crate::{
-    node_failure,
     pool::{Buffer, Pool},
     stage::Stage,
 };
@@ -23,11 +22,11 @@ pub struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub fn new(stage: &'a Arc<Stage>, pool: &Pool, stripe: &'a StripePlan, member: usize) -> Self {
-        let (code, k) = (stripe.stripe.code, stripe.stripe.code.k());
-        let terms: Vec<_> = if member < k || !stripe.tiles[member].is_empty() {
+        let (code, made_of) = (stripe.stripe.code, stripe.made_of(member));
+        let terms: Vec<_> = if made_of.contains(&member) {
             vec![(Coefficient::ONE, &stripe.tiles[member])]
         } else {
-            let coefficients = code.coefficients(member, &Vec::from_iter(0..k));
+            let coefficients = code.coefficients(member, &Vec::from_iter(made_of));
             coefficients.into_iter().zip(&stripe.tiles).collect()
         };
         Self::of_terms(stage, pool, terms)
@@ -100,10 +99,7 @@ impl Xorb<'_> {
                 for &tile in self.tiles.by_ref().take(self.ahead + 1 - self.reads.len()) {
                     let stage = self.stage.clone();
                     self.reads.push_back(glommio::spawn_local(async move {
-                        let whole =
-                            stage.read(tile.slot, tile.slot_bytes as usize, tile.crc32c).await?;
-                        ReadResult::slice(&whole, tile.skipped_bytes as usize, tile.bytes as usize)
-                            .ok_or_else(|| node_failure("a tile lies outside its slot"))
+                        stage.read_tile(&tile).await
                     }));
                 }
                 let Some(read) = self.reads.pop_front() else { break };

@@ -3,7 +3,7 @@
 mod digests;
 mod encode;
 
-use std::{sync::Arc, time::SystemTime};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
 use digests::Digests;
 use encode::Encoder;
@@ -14,7 +14,7 @@ use entail_codec::{
     volume::{FIRST_DATA_BLOCK, Index, Placed},
 };
 use entail_device::Written;
-use entail_wave::{Cause, Failure, Member, Pass, TILE_BYTES, WriteWave};
+use entail_wave::{Activity, Cause, Failure, Member, Pass, TILE_BYTES, WriteWave};
 
 use crate::{
     Engine, Shard, Tape, TapeError, node_failure,
@@ -100,6 +100,23 @@ impl Writing {
         });
     }
 
+    /// Works out every digest of the stripes that the mounts write to.
+    pub fn digest_all(&self, engine: &Engine) -> Result<(), Failure> {
+        let written = self.wave.mounts.iter().flat_map(|mount| &mount.fragments);
+        let stripes = Vec::from_iter(BTreeSet::from_iter(written.map(|member| member.stripe)));
+        let shares = stripes.chunks(stripes.len().div_ceil(engine.shards.len()).max(1));
+        std::thread::scope(|scope| {
+            let describe = |(shard, share): (_, &[usize])| {
+                let share = share.to_vec();
+                scope.spawn(move || {
+                    share.iter().try_for_each(|&at| self.describe(shard, at).map(drop))
+                })
+            };
+            let threads = Vec::from_iter(engine.shards.iter().zip(shares).map(describe));
+            threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
+        })
+    }
+
     /// Waits until nothing reads the wave's tiles any more.
     pub fn settle(&self) {
         self.digests.close();
@@ -176,6 +193,7 @@ impl Writing {
 
     /// Reads a pass back. The rewind empties the drive's buffer, so the bytes come from the tape.
     pub fn verify(&self, tape: &mut Tape<'_>, written: &Unverified) -> Result<Pass, TapeError> {
+        tape.turn_to(Activity::Positioning);
         tape.drive.rewind()?;
         let mut buffer = self.pool.take();
         for (stored, digest) in &written.contents {
@@ -295,6 +313,7 @@ impl Writing {
 
 /// Goes to the end of the data, past any torn tail, and returns that position.
 fn seek_end(tape: &mut Tape<'_>, known_end: u64) -> Result<u64, TapeError> {
+    tape.turn_to(Activity::Positioning);
     let end = tape.drive.space_to_end()?;
     if end < known_end {
         let message = format!("its data ends at block {end}, but once reached block {known_end}");

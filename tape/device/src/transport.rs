@@ -108,6 +108,11 @@ pub trait Bus: Send + Sync {
         None
     }
 
+    /// The NUMA node of the adapter behind `path`.
+    fn numa_node(&self, _path: &str) -> Option<usize> {
+        None
+    }
+
     /// Checks of the host that only this kind of bus needs.
     fn checks(&self) -> Vec<Check> {
         Vec::new()

@@ -10,6 +10,9 @@ use crate::Error;
 pub struct Spec {
     pub media: Media,
     pub drives: u16,
+    /// What data cartridges' barcodes start with: 1 to 3 capital letters. Each library of an archive
+    /// needs its own.
+    pub barcode_prefix: String,
     /// Rewritable data cartridges, from E00001 on.
     pub cartridges: u16,
     /// A smaller capacity than the medium's. The tape, its wraps and its warnings shrink with it.
@@ -36,6 +39,7 @@ impl Default for Spec {
         Self {
             media: Media::Lto9,
             drives: 4,
+            barcode_prefix: "E".to_owned(),
             cartridges: 24,
             cartridge_bytes: None,
             worm_cartridges: 0,
@@ -72,9 +76,18 @@ impl Spec {
         self.quirks.missing.contains(&feature)
     }
 
+    fn has_sound_prefix(&self) -> bool {
+        let prefix = self.barcode_prefix.as_str();
+        (1..=3).contains(&prefix.len())
+            && prefix.bytes().all(|byte| byte.is_ascii_uppercase())
+            && !["W", "CLN"].contains(&prefix)
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let needs = if self.drives > MAX_DRIVES || self.mail_slots > MAX_DRIVES {
             format!("at most {MAX_DRIVES} drives and {MAX_DRIVES} mail slots")
+        } else if !self.has_sound_prefix() {
+            "a barcode prefix of 1 to 3 capital letters, other than W and CLN".to_owned()
         } else if self.slots() > MAX_SLOTS {
             format!("at most {MAX_SLOTS} slots")
         } else if !(MIN_CARTRIDGE_BYTES..=1 << 50).contains(&self.capacity_bytes(self.media)) {

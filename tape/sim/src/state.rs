@@ -100,7 +100,8 @@ impl State {
         }
 
         let suffix = spec.media.suffix();
-        let data = |number| format!("E{number:05}{suffix}");
+        let (prefix, digits) = (&spec.barcode_prefix, 6 - spec.barcode_prefix.len());
+        let data = |number| format!("{prefix}{number:0digits$}{suffix}");
         let cleaners = 1..=spec.cleaning_cartridges;
         let disguised = if spec.quirks.disguised_cleaners { spec.cleaning_cartridges } else { 0 };
         let worm = |number| format!("W{number:05}{}", spec.media.worm_suffix().unwrap_or(suffix));

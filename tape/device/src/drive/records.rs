@@ -162,6 +162,11 @@ impl Drive {
         Ok(())
     }
 
+    /// The block that comes next, if that is known without asking.
+    pub fn known_position(&self) -> Option<u64> {
+        self.block
+    }
+
     /// Asks the drive which block comes next.
     pub fn position(&mut self) -> Result<u64, Error> {
         let cdb = stream::read_position();

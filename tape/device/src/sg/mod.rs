@@ -39,6 +39,12 @@ fn direct_io_allowed() -> bool {
 }
 
 impl Bus for SgBus {
+    fn numa_node(&self, path: &str) -> Option<usize> {
+        let device = fs::canonicalize(sysfs(path)?).ok()?;
+        let node = device.ancestors().find_map(|at| fs::read_to_string(at.join("numa_node")).ok());
+        node?.trim().parse().ok()
+    }
+
     fn devices(&self) -> Result<Vec<String>, TransportError> {
         let entries = match fs::read_dir(CLASS) {
             Ok(entries) => entries,
