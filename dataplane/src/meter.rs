@@ -33,6 +33,7 @@ pub struct Reading {
     pub pauses: u64,
     /// The drive's own count, if it keeps one.
     pub repositions: Option<u64>,
+    pub counters: entail_device::Counters,
     pub alerts: Vec<&'static str>,
     pub alert_counts: BTreeMap<&'static str, u64>,
 }

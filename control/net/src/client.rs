@@ -161,7 +161,8 @@ impl Client {
         Err(CallError::Refused { problem, body })
     }
 
-    fn parse<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T, CallError> {
+    /// Reads what [`Self::call`] returned as JSON.
+    pub fn parse<T: DeserializeOwned>(&self, mut reader: impl Read) -> Result<T, CallError> {
         let mut body = Vec::new();
         reader.read_to_end(&mut body).map_err(|error| self.unanswered(error))?;
         let body = if body.is_empty() { b"null" } else { &body[..] };

@@ -111,6 +111,11 @@ impl Bay {
         self.inside = barcode.map(|barcode| (barcode, time));
     }
 
+    pub fn note_counters(&mut self) {
+        let counters = self.drive.counters().unwrap_or_default();
+        self.meter().note(|reading| reading.counters = counters);
+    }
+
     pub fn park(&mut self) {
         if self.holds().is_some_and(|barcode| self.site.settings.pool.contains(&barcode)) {
             // A cartridge that will not come out has been reported, and takes its drive out.

@@ -54,7 +54,7 @@ pub struct Signs {
 
 impl Signs {
     pub fn record(&self, reading: &mut Reading) {
-        reading.alerts = self.alerts.names();
+        (reading.alerts, reading.counters) = (self.alerts.names(), self.after);
         reading.alerts.iter().for_each(|name| *reading.alert_counts.entry(name).or_default() += 1);
         if let Some((before, after)) = self.before.repositions.zip(self.after.repositions) {
             *reading.repositions.get_or_insert(0) += after.saturating_sub(before);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use entail_codec::{LabelId, crc32c};
-use entail_dataplane::TapeError;
+use entail_dataplane::{Reading, TapeError};
 use entail_device::{
     Attributes, Counters, Element, ElementKind, Features, Identity, RECORD_SLACK_BYTES, Read,
 };
@@ -11,7 +11,7 @@ use entail_wave::{Barcode, Cause, Failure, Volume};
 use futures_lite::future::block_on;
 use parking_lot::MutexGuard;
 use rand::Rng;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     LocalNode,
@@ -25,7 +25,7 @@ use crate::{
     waves::persevere,
 };
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DriveStatus {
     pub serial: String,
     #[serde(flatten)]
@@ -49,7 +49,7 @@ pub struct CartridgeFacts {
     pub memory: Attributes,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct SelfTest {
     pub bytes: u64,
     /// On the library's clock, so modelled if the library is simulated.
@@ -109,18 +109,26 @@ impl LocalNode {
         robot.fetch(barcode, slot).map(|_| slot).map_err(|failure| about(barcode, failure))
     }
 
+    /// A busy drive is not waited for, so its counters are those of its last job.
     pub fn drives(&self) -> Vec<DriveStatus> {
-        let status = |bay: &mut Bay| DriveStatus {
-            serial: bay.serial(),
-            service: bay.service(),
-            identity: Some(bay.drive.identity().clone()),
-            cartridge: bay.holds(),
-            features: Some(*bay.drive.features()),
-            named_by_changer: (bay.site.robot.as_ref())
-                .map(|robot| element_of(&robot.lock().elements, &bay.serial()).is_some()),
-            counters: bay.drive.counters().unwrap_or_default(),
-            cross_checked: bay.site.roster.drive(&bay.serial()).cross_checked,
-        };
+        let site = &self.plant.site;
+        let count = |drive| self.plant.run(Want::drive(drive), Bay::note_counters);
+        self.plant.run_all(self.plant.idle_drives().into_iter().map(count));
+        let status =
+            |((identity, features), (reading, service)): (&(Identity, _), (Reading, _))| {
+                let serial = reading.serial;
+                let named = |_| element_of(&site.elements.lock(), &serial).is_some();
+                DriveStatus {
+                    service,
+                    identity: Some(identity.clone()),
+                    cartridge: reading.barcode,
+                    features: Some(*features),
+                    named_by_changer: site.robot.as_ref().map(named),
+                    counters: reading.counters,
+                    cross_checked: site.roster.drive(&serial).cross_checked,
+                    serial,
+                }
+            };
         let absent = self.plant.absent.iter().map(|(serial, reason)| DriveStatus {
             serial: serial.clone(),
             service: Service::Absent(reason.clone()),
@@ -131,9 +139,7 @@ impl LocalNode {
             counters: Counters::default(),
             cross_checked: None,
         });
-        let drives =
-            (0..self.plant.serials.len()).map(|drive| self.plant.run(Want::drive(drive), status));
-        self.plant.run_all(drives).into_iter().flatten().chain(absent).collect()
+        site.models.iter().zip(self.readings()).map(status).chain(absent).collect()
     }
 
     fn drive(&self, serial: &str) -> Result<usize, Failure> {

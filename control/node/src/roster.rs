@@ -23,6 +23,18 @@ pub enum Service {
     Absent(String),
 }
 
+impl Service {
+    /// Its name, and the reason for it.
+    pub fn describe(&self) -> (&'static str, Option<&str>) {
+        match self {
+            Self::Ready => ("ready", None),
+            Self::Drained => ("drained", None),
+            Self::Fenced(reason) => ("fenced", Some(reason)),
+            Self::Absent(reason) => ("absent", Some(reason)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DriveRecord {

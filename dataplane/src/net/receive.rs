@@ -9,7 +9,7 @@ use std::{
 
 use entail_codec::{chunk::Compression, keys::Lease};
 use entail_wave::{
-    Ack, Cancel, Failure, OnStaged, Put, Ticket, Upload,
+    Ack, Cancel, Cause, Failure, OnStaged, Put, Ticket, Upload,
     wire::{self, FromClient, FromNode, PUTS_IN_FLIGHT},
 };
 use futures_lite::FutureExt;
@@ -134,8 +134,12 @@ impl Intake {
             recorded().await;
             return Ok(None);
         };
-        let Ack { sealed, spent } =
-            ack.inspect_err(|why| _ = self.failure.replace(Some(why.clone())))?;
+        let explain = |why: Failure| {
+            let stopped = "the node ended the stream: it is stopping, or has lost its planner";
+            let why = if why.cause == Cause::Cancelled { node_failure(stopped) } else { why };
+            self.failure.borrow_mut().insert(why).clone()
+        };
+        let Ack { sealed, spent } = ack.map_err(explain)?;
         let (answer, mut answers) = (Rc::new(FromNode::Sealed(sealed)), self.answers.borrow_mut());
         if answers.len() == PUTS_IN_FLIGHT {
             answers.pop_front();

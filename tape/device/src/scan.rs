@@ -1,6 +1,6 @@
 //! Finds the drives and changers on a bus.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Bus, Error,
@@ -8,7 +8,7 @@ use crate::{
     scsi::inquiry::{self, TYPE_CHANGER, TYPE_TAPE},
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     /// Good only until the device is next reset.
     pub path: String,

@@ -1,6 +1,6 @@
 //! What a drive and its cartridge say about themselves: alerts, counters and cartridge memory.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Drive;
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Each is `None` where the drive does not keep it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     pub recovered_read_errors: Option<u64>,
     pub unrecovered_read_errors: Option<u64>,

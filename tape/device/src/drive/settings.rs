@@ -1,6 +1,6 @@
 //! Finds what a drive can do, and sets its modes.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Drive, RECORD_SLACK_BYTES};
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 pub const EARLY_WARNING_MB: u32 = 1024;
 
 /// The optional abilities of a drive and its adapter, each found by asking.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Features {
     /// Recommended access order.
     pub rao: bool,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Cdb, Malformed, counted, get, opcode, text_if_any};
 
@@ -23,7 +23,7 @@ pub const TAG_BYTES: usize = 36;
 /// An identifier that puts the vendor (8 bytes) and the product (16) before the serial number.
 pub const VENDOR_IDENTIFIER: u8 = 0x01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ElementKind {
     Picker = 1,
@@ -48,7 +48,7 @@ impl fmt::Display for ElementKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Element {
     pub address: u16,
     pub kind: ElementKind,
