@@ -183,7 +183,7 @@ impl Node for Fleet {
 
     /// A node that cannot be told now is told before any lease of its is granted or renewed.
     fn revoke(&self, objects: &[SealId]) {
-        self.common.revoked.lock().extend(objects);
+        self.common.revoke(objects);
         in_parallel(&self.up(), |member| member.tell_revoked().ok());
     }
 

@@ -1,13 +1,16 @@
 //! One node: calling it, knowing whether it is up, and what it is owed.
 
 use std::{
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use entail_codec::SealId;
+use entail_codec::{SealId, keys::Secret};
 use entail_net::{CallError, Client, Identity, Peer, Role};
-use entail_wave::{Announcement, Cancel, Cause, EPOCH_HEADER, Failure, Health, Inventory, Tile};
+use entail_wave::{
+    Announcement, Cancel, Cause, EPOCH_HEADER, Failure, Health, Inventory, Piece, Tile,
+};
 use parking_lot::{Condvar, Mutex};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -27,7 +30,8 @@ pub struct Common {
     pub epoch: u64,
     pub fenced: Cancel,
     pub stopped: Cancel,
-    pub revoked: Mutex<Vec<SealId>>,
+    /// In order, and as a set.
+    pub revoked: Mutex<(Vec<SealId>, HashSet<SealId>)>,
 }
 
 pub struct Member {
@@ -58,6 +62,20 @@ pub struct State {
 }
 
 impl Common {
+    pub fn revoke(&self, objects: &[SealId]) {
+        let (list, set) = &mut *self.revoked.lock();
+        list.extend(objects.iter().filter(|&&object| set.insert(object)));
+    }
+
+    /// A node forgets revocations when it restarts, so such keys are never sent. Their chunks then
+    /// come back as rejected.
+    pub fn withhold_revoked<'a>(&self, pieces: impl Iterator<Item = &'a mut Piece>) {
+        let (_, revoked) = &*self.revoked.lock();
+        pieces
+            .filter(|piece| revoked.contains(&piece.object))
+            .for_each(|p| p.key = Secret([0; 32]));
+    }
+
     fn client(&self, Announcement { name, address, .. }: &Announcement) -> Result<Client, Failure> {
         let connect = || {
             let (url, server) =
@@ -222,7 +240,7 @@ impl Member {
 
     pub fn tell_revoked(&self) -> Result<(), Failure> {
         let from = self.state.lock().revoked;
-        let news = self.common.revoked.lock()[from..].to_vec();
+        let news = self.common.revoked.lock().0[from..].to_vec();
         news.chunks(100_000).try_for_each(|some| self.post("/v1/revoke", &some))?;
         let mut state = self.state.lock();
         if state.revoked == from {

@@ -3,7 +3,10 @@
 //! Each target has a home, which opens and streams it. Other nodes that have terms of its sum first
 //! leave their part in their stages, and the home copies that and adds it to its own.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use entail_wave::{
     Cause, Download, Event, Failure, OnStep, ReadReport, ReadStep, ReadWave, Summands, Target,
@@ -58,7 +61,10 @@ pub fn run(roster: &Roster, wave: &ReadWave, downloads: Vec<Download>, step: OnS
 
     let unreachable =
         owners.into_iter().enumerate().filter_map(|(at, owner)| Some((at, owner.err()?)));
-    let mut findings = ReadReport { failures: unreachable.collect(), ..ReadReport::default() };
+    let terms = wave.targets.iter().flat_map(|target| &target.terms);
+    let used: HashSet<_> = terms.map(|term| term.fragment.volume).collect();
+    let failures = unreachable.filter(|(volume, _)| used.contains(volume)).collect();
+    let mut findings = ReadReport { failures, ..ReadReport::default() };
     let mut parts = Parts::new();
     let helped = in_parallel(&helpers, |(node, targets)| reading.help(*node, targets));
     for (&(node, _), mut report) in helpers.iter().zip(helped) {
@@ -200,7 +206,10 @@ impl Reading<'_> {
                 terms: homed.terms.clone(),
                 ..self.wave.targets[homed.number].clone()
             };
-            let wave = self.share(targets.iter().map(target).collect(), self.wave.ordered);
+            let mut wave = self.share(targets.iter().map(target).collect(), self.wave.ordered);
+            member
+                .common
+                .withhold_revoked(wave.targets.iter_mut().flat_map(|target| &mut target.pieces));
             let running = member.submit(&Work::Read { wave, streams, summands });
             let ended = running.and_then(|running| running.follow(&|| self.is_unwanted(), hear));
             ended.map_err(|failure| self.blame(node, failure))
