@@ -7,18 +7,15 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use entail_api::{CollectionName, parse_path};
+use entail_api::{CollectionName, Name, Onto, parse_path};
 use entail_client::{ArchiveOptions, Scope};
 use entail_codec::{chunk::Compression, entry::EntryPath};
-use entail_home::{
-    Home,
-    jobs::{Report, Request, Source},
-};
+use entail_home::request::{Ground, Report, Request, Source};
 use entail_sheet::{is_stdin, read};
 
 use crate::{
     context::{Context, bad_usage, complete_if},
-    init, job, manifest, print,
+    job, labels, manifest, print,
 };
 
 pub fn entry_path() -> impl TypedValueParser<Value = EntryPath> {
@@ -59,10 +56,24 @@ pub struct Args {
     /// Commit only if the files match this manifest: from sha256sum or md5sum, or CSV with Adler-32
     #[arg(long, value_name = "FILE")]
     checksums: Option<PathBuf>,
+    /// The branch to commit to, which 'entail branch open' has started
+    #[arg(long, value_name = "NAME", default_value_t)]
+    branch: Name,
+    /// Compare and set: unless this is still the branch's head, keep the work on a new branch, and fail
+    #[arg(long, value_name = "VERSION")]
+    parent: Option<u32>,
+    /// Whose lease the branch is under [default: the caller's]
+    #[arg(long, value_name = "NAME")]
+    holder: Option<String>,
+    /// The version's note. It is not sealed, and outlives a redaction
+    #[arg(long, short = 'm', value_name = "TEXT")]
+    note: Option<String>,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
     when: job::When,
+    #[command(flatten)]
+    labels: labels::Args,
 }
 
 #[derive(clap::Args)]
@@ -143,31 +154,27 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         scope: args.scope.scope(&folder)?,
         compression: args.compress,
         group: args.group,
+        labels: args.labels.labelling(&folder)?,
+        branch: args.branch,
+        parent: args.parent.map(u64::from),
+        holder: args.holder,
+        note: args.note.unwrap_or_default(),
+        job: None,
         urgency: when.urgency(),
         mirror,
         rehash,
         resend,
         dry_run,
     };
-    let request = Request::Archive { source, collection, options };
-    let (mut path, scratch) = (context.home_path()?, dry_run.then(tempfile::tempdir).transpose()?);
-    let home = if Home::exists(&path) {
-        context.home()?
-    } else {
-        path = scratch.as_ref().map_or(path, |scratch| scratch.path().into());
-        let home =
-            Home::create(&path, &Default::default(), Default::default(), &Default::default())?;
-        if !dry_run {
-            print::log(init::made(&home));
-        }
-        home
-    };
+    let request = Request::Archive { source, collection, options: Box::new(options) };
     if !dry_run {
-        return job::submit(context, &home, request, &when);
+        return context.provide_home().and_then(|()| job::submit(context, request, &when));
     }
-    let session = home.session(&context.cancel)?;
+    let scratch = tempfile::tempdir()?;
+    let context = &context.or_in(scratch.path())?;
+    let private = context.private_folders();
     let (Report::Archived(report), _) =
-        context.as_client(&session, |client| request.run(&home, client))?
+        context.as_client(|client| request.run(Ground::Fore, None, &private, client))?
     else {
         unreachable!("an archive reports as one")
     };
@@ -177,9 +184,10 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         let lines: String =
             report.plan.iter().map(|note| format!("{:7}{}\n", note.reason, note.path)).collect();
         format!(
-            "{lines}Dry run: {}. At most {} to send.",
+            "{lines}Dry run: {}. At most {} to send.{}",
             print::changes(&report),
-            print::size(report.sent_bytes)
+            print::size(report.sent_bytes),
+            print::read_costs(&report)
         )
     })?;
     complete_if(report.problems.is_empty())
@@ -193,18 +201,20 @@ pub struct CheckArgs {
     /// Read every file, even if its size and times are unchanged
     #[arg(long)]
     rehash: bool,
+    /// Compare it with the head of this branch
+    #[arg(long, value_name = "NAME", default_value_t)]
+    branch: Name,
     #[command(flatten)]
     scope: ScopeArgs,
 }
 
 pub fn check(context: &Context, args: CheckArgs) -> Result<()> {
-    let (home, scope) = (context.home()?, args.scope.scope(&args.source)?);
-    let (session, scope) =
-        (context.session(&home)?, Scope { private: home.private_folders(), ..scope });
+    let scope = Scope { private: context.private_folders(), ..args.scope.scope(&args.source)? };
+    let onto = Onto { branch: args.branch, ..args.collection.into() };
     let check = |client: entail_client::Client<'_>| {
-        entail_client::check(client, &args.source, &args.collection, &scope, args.rehash)
+        entail_client::check(client, &args.source, &onto, &scope, args.rehash)
     };
-    let (report, _) = context.as_client(&session, check)?;
+    let (report, _) = context.as_client(check)?;
     print::notes("skipped", &report.skipped);
     context.emit(&report, || {
         let lines: String = report.not_on_tape.iter().map(|note| format!("{note}\n")).collect();

@@ -1,11 +1,18 @@
 //! What every verb shares: the home, the form of output, signals and the progress bar.
 
 use std::{
-    path::PathBuf,
-    sync::mpsc::{self, RecvTimeoutError},
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
 };
 
 use anyhow::{Context as _, Result};
+use entail_api::{
+    Call, Error, Planner,
+    verbs::{Verb, ask},
+};
 use entail_client::{Client, Progress};
 use entail_home::{Home, Session};
 use entail_wave::{Barcode, Cancel, Usage};
@@ -38,6 +45,12 @@ pub fn bad_usage(message: &str) -> anyhow::Error {
 
 pub fn barcode(text: &str) -> Result<Barcode, String> {
     Ok(Barcode(text.trim().to_uppercase()))
+}
+
+/// What a job used, if that is known.
+pub struct Cost {
+    pub usage: Option<Usage>,
+    pub simulated: bool,
 }
 
 pub struct Context {
@@ -89,13 +102,79 @@ impl Context {
     /// Runs a client's job under a progress bar, and puts the cartridges away.
     pub fn as_client<T>(
         &self,
-        session: &Session,
         work: impl FnOnce(Client<'_>) -> entail_api::Result<T>,
-    ) -> Result<(T, Usage)> {
+    ) -> Result<(T, Cost)> {
+        let session = self.session(&self.home()?)?;
         let result = with_bar(|progress| {
             work(Client { planner: &session.planner, progress, cancel: &self.cancel })
         });
-        Ok((result?, session.planner.park()))
+        Ok((
+            result?,
+            Cost {
+                usage: Some(session.planner.park()),
+                simulated: session.home.simulator.is_some(),
+            },
+        ))
+    }
+
+    /// A planner for what changes nothing and uses no drive.
+    pub fn looking(&self) -> Result<Arc<dyn Planner>> {
+        Ok(Arc::new(self.home()?.looking()))
+    }
+
+    pub fn call(&self) -> Call {
+        entail_client::call(&self.cancel)
+    }
+
+    pub fn ask<V: Verb>(&self, verb: &V) -> Result<V::Reply> {
+        if V::ONLY_LOOKS {
+            return self.refusing(ask(&*self.looking()?, verb, &self.call()));
+        }
+        let session = self.home()?.session(&self.cancel)?;
+        self.catch_signals()?;
+        self.refusing(ask(&session.planner, verb, &self.call()))
+    }
+
+    /// With --json, a conflict or a refusal is also a result.
+    pub fn refusing<T>(&self, result: entail_api::Result<T>) -> Result<T> {
+        if let (true, Err(error @ (Error::Conflict(_) | Error::Refused(_)))) = (self.json, &result)
+        {
+            self.emit(error, String::new)?;
+        }
+        Ok(result?)
+    }
+
+    /// The folders that are never archived.
+    pub fn private_folders(&self) -> Vec<PathBuf> {
+        self.home().map(|home| home.private_folders()).unwrap_or_default()
+    }
+
+    /// Makes a home with a simulated library, unless there is a home.
+    pub fn provide_home(&self) -> Result<()> {
+        let path = self.home_path()?;
+        if !Home::exists(&path) {
+            let home =
+                Home::create(&path, &Default::default(), Default::default(), &Default::default())?;
+            print::log(crate::init::made(&home));
+        }
+        Ok(())
+    }
+
+    /// For a dry run: this one or, if it has no home, one with a new home in `scratch`.
+    pub fn or_in(&self, scratch: &Path) -> Result<Self> {
+        let mut home = self.home.clone();
+        if !Home::exists(&self.home_path()?) {
+            home = Some(
+                Home::create(
+                    scratch,
+                    &Default::default(),
+                    Default::default(),
+                    &Default::default(),
+                )?
+                .path,
+            );
+        }
+        Ok(Self { home, json: self.json, cancel: self.cancel.clone() })
     }
 
     /// Prints a result, as JSON or as `text`.

@@ -8,11 +8,14 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use entail_api::{Selector, Urgency, VersionRef};
+use entail_api::{
+    Selector, Urgency, VersionRef,
+    verbs::{Where, ask},
+};
 use entail_client::{ArchiveOptions, Scope};
 use entail_home::{
     Home,
-    jobs::{Request, Source},
+    request::{Request, Source},
 };
 use rand::{Rng, RngExt, SeedableRng, rngs::SmallRng};
 use serde_json::{Value, json};
@@ -93,13 +96,13 @@ impl Demo<'_> {
 
     fn recall(&self, version: &VersionRef, source: &Path) -> Result<Value> {
         let scratch = scratch()?;
-        let (copy, version) = (scratch.0.path().join("copy"), version.clone());
-        let (folder, prefix) = (copy.clone().into(), Default::default());
+        let (copy, version) =
+            (scratch.0.path().join("copy"), entail_api::Source::Version(version.clone()));
+        let folder = copy.clone().into();
         let result = self.run(&Request::Recall {
             version,
             folder,
-            prefix,
-            globs: Vec::new(),
+            selector: Selector::default(),
             overwrite: false,
             urgency: Urgency::Prompt,
         })?;
@@ -145,14 +148,15 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let archive = demo.run(&Request::Archive {
         source: folder,
         collection,
-        options: ArchiveOptions::default(),
+        options: Box::<ArchiveOptions>::default(),
     })?;
     demo.say("\n2. Recall it")?;
     let recall = demo.recall(&version, &source)?;
 
     let store = &demo.home.store;
-    let fullest = store
-        .whereabouts(store.entries(&version, &Selector::default())?.1)?
+    let everything =
+        Where { source: entail_api::Source::Version(version.clone()), path: Default::default() };
+    let fullest = ask(&demo.home.looking(), &everything, &context.call())?
         .data
         .into_iter()
         .max_by_key(|&(_, bytes)| bytes);

@@ -8,13 +8,14 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail};
-use entail_api::{Error, Urgency};
+use entail_api::{Error, Period, Urgency};
 use entail_home::{
     Home,
-    jobs::{Job, JobState, Request},
+    jobs::{Job, JobState},
+    request::Request,
 };
 use entail_wave::Cancel;
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
@@ -35,14 +36,8 @@ pub struct When {
     urgent: bool,
 }
 
-pub fn length_of_time(text: &str) -> Result<SignedDuration, jiff::Error> {
-    text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours())
-}
-
 fn deadline(text: &str) -> Result<Timestamp, &'static str> {
-    let time = length_of_time(text)
-        .and_then(|length| Timestamp::now().checked_add(length))
-        .or_else(|_| text.parse());
+    let time = text.parse().map(Period::hence).or_else(|_| text.parse());
     time.map_err(|_| "give a length of time such as 90m or 8h, or a time with its zone such as 2030-01-31T06:00Z")
 }
 
@@ -59,7 +54,8 @@ impl When {
     }
 }
 
-pub fn submit(context: &Context, home: &Home, request: Request, when: &When) -> Result<()> {
+pub fn submit(context: &Context, request: Request, when: &When) -> Result<()> {
+    let home = &context.home()?;
     if when.no_wait {
         let id = home.queue(request)?;
         start_runner(home)?;
@@ -77,7 +73,7 @@ pub fn submit(context: &Context, home: &Home, request: Request, when: &When) -> 
         (Err(Error::Cancelled), _) => {
             bail!("interrupted. Run the same command again to resume: finished files are kept")
         }
-        (report, _) => report?,
+        (report, _) => context.refusing(report)?,
     };
     let seconds = Some(started.elapsed().as_secs_f64());
     let told =

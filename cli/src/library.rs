@@ -3,17 +3,16 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail};
+use entail_api::verbs::{Export, Import};
 use entail_device::{Bus, Check, Identity, SgBus, decode};
 use entail_home::{
     Home,
     config::{Config, Library, LibraryKind},
 };
 use entail_node::Survey;
-use entail_wave::Barcode;
-use serde_json::json;
 
 use crate::{
-    context::{Context, barcode, complete_if},
+    context::{Context, complete_if},
     print,
 };
 
@@ -31,18 +30,13 @@ pub enum Verb {
         #[arg(long)]
         rescan: bool,
     },
-    /// Move cartridges from the mail slots into the library [default: all of the pool's]
-    Import {
-        #[arg(value_parser = barcode)]
-        barcodes: Vec<Barcode>,
-    },
-    /// Move cartridges to the mail slots
-    Export {
-        #[arg(required = true, value_parser = barcode)]
-        barcodes: Vec<Barcode>,
-    },
+    Import(Import),
+    Export(Export),
     /// Print a captured SCSI reply, raw or in hexadecimal, for a bug report
-    Decode { kind: Reply, file: PathBuf },
+    Decode {
+        kind: Reply,
+        file: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -60,27 +54,8 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
             let elements = decode::ElementStatus(session()?.node()?.elements(rescan)?);
             context.emit(&elements, || elements.to_string().trim_end().to_owned())
         }
-        Verb::Import { barcodes } => {
-            let imported = session()?.import(&barcodes)?;
-            let names: Vec<_> = imported.iter().map(ToString::to_string).collect();
-            context.emit(&imported, || {
-                format!(
-                    "Imported {}.",
-                    if names.is_empty() { "nothing".to_owned() } else { names.join(", ") }
-                )
-            })
-        }
-        Verb::Export { barcodes } => {
-            let (session, mut moved) = (session()?, Vec::new());
-            for barcode in &barcodes {
-                let slot = session.export(barcode)?;
-                moved.push(json!({ "barcode": barcode, "mail_slot": slot }));
-                if !context.json {
-                    print::out(&format!("{barcode} is in mail slot {slot}."))?;
-                }
-            }
-            context.emit(&moved, String::new)
-        }
+        Verb::Import(verb) => crate::verbs::show_cartridges(context, &context.ask(&verb)?),
+        Verb::Export(verb) => crate::verbs::show_cartridges(context, &context.ask(&verb)?),
         Verb::Decode { kind, file } => {
             fn show(context: &Context, reply: impl serde::Serialize + ToString) -> Result<()> {
                 context.emit(&reply, || reply.to_string().trim_end().to_owned())

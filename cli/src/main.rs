@@ -1,21 +1,20 @@
 //! The `entail` binary: argument parsing and printing only.
 
 mod archive;
-mod cartridge;
 mod context;
 mod demo;
 mod drive;
 mod init;
 mod job;
+mod labels;
 mod library;
-mod list;
 mod manifest;
 mod measure;
 mod order;
 mod print;
 mod recall;
 mod sim;
-mod upkeep;
+mod verbs;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -52,34 +51,18 @@ enum Verb {
     /// Make a home. The first archive makes a simulated one by itself
     Init(init::Args),
     /// Put a folder's new and changed files, or a stream, on tape
-    Archive(archive::Args),
+    Archive(Box<archive::Args>),
     /// Restore a version to a folder, or as a tar
     Recall(recall::Args),
     /// Stream one file to standard output
     Cat(recall::CatArgs),
     /// May I delete this folder? Status 0 only if all of it is on tape
     Check(archive::CheckArgs),
-    /// List the collections, or the files of one
-    #[command(visible_alias = "list")]
-    Ls(list::Args),
-    /// List the versions of a collection
-    Versions(list::VersionsArgs),
-    /// Name the cartridges that hold a file
-    Where(list::WhereArgs),
-    /// Is my data safe? Status 0 only if every stripe has its full margin
-    Status,
-    /// Read cartridges back against their digests. Status 1 if there is damage
-    Scrub(upkeep::ScrubArgs),
-    /// Rebuild damaged and lost fragments on other cartridges
-    Repair,
-    /// Make a catalogue from the cartridges and the key file alone
-    Rescue(upkeep::RescueArgs),
+    #[command(flatten)]
+    Catalogue(verbs::Verb),
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
-    /// List, label, freeze and retire cartridges
-    #[command(subcommand)]
-    Cartridge(cartridge::Verb),
     /// See, drain, clean and test drives
     #[command(subcommand)]
     Drive(drive::Verb),
@@ -111,19 +94,12 @@ fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
     match verb {
         Verb::Demo(args) => demo::run(context, args),
         Verb::Init(args) => init::run(context, args),
-        Verb::Archive(args) => archive::run(context, args),
+        Verb::Archive(args) => archive::run(context, *args),
         Verb::Recall(args) => recall::run(context, args),
         Verb::Cat(args) => recall::cat(context, args),
         Verb::Check(args) => archive::check(context, args),
-        Verb::Ls(args) => list::run(context, args),
-        Verb::Versions(args) => list::versions(context, args),
-        Verb::Where(args) => list::whereabouts(context, args),
-        Verb::Status => upkeep::status(context),
-        Verb::Scrub(args) => upkeep::scrub(context, args),
-        Verb::Repair => upkeep::repair(context),
-        Verb::Rescue(args) => upkeep::rescue(context, args),
+        Verb::Catalogue(verb) => verbs::run(context, verb),
         Verb::Job(verb) => job::run(context, verb),
-        Verb::Cartridge(verb) => cartridge::run(context, verb),
         Verb::Drive(verb) => drive::run(context, verb),
         Verb::Library(verb) => library::run(context, verb),
         Verb::Doctor => library::doctor(context),

@@ -7,7 +7,7 @@ use entail_client::{Checksum, Checksums, Scope};
 use entail_sheet::{Row, Table};
 use hex::FromHex;
 
-const PATH_COLUMNS: [&str; 8] =
+pub const PATH_COLUMNS: [&str; 8] =
     ["path", "file_path", "relative_path", "file", "file_name", "name", "lfn", "pfn"];
 const SUM_COLUMNS: [&str; 7] = ["sha256", "md5", "adler32", "adler", "checksum", "digest", "hash"];
 

@@ -8,8 +8,9 @@ use std::{
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use entail_api::{Estimate, verbs::ReadCost};
 use entail_client::{Archived, Note, Recalled};
-use entail_home::jobs::Report;
+use entail_home::request::Report;
 use entail_wave::Usage;
 use indicatif::MultiProgress;
 use serde_json::{Value, json};
@@ -60,6 +61,15 @@ pub fn size(bytes: u64) -> String {
 
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+/// What a user wrote, on one line that cannot steer a terminal.
+pub fn text(text: &str) -> String {
+    entail_codec::entry::Escaped(text.as_bytes()).to_string()
 }
 
 pub fn time(time: jiff::Timestamp) -> String {
@@ -165,35 +175,55 @@ pub fn changes(report: &Archived) -> String {
 
 fn archived(report: &Archived) -> String {
     let Some(version) = &report.version else { return "Nothing was archived.".to_owned() };
-    let name = format!("{}@{}", version.collection, version.version);
+    let name = version.to_string();
     if report.changed_entries == 0 {
         return format!("No file has changed; {name} has {}.", count(version.files, "file"));
     }
-    let resumed = (report.resumed_bytes > 0)
-        .then(|| format!("; {} were already on tape", size(report.resumed_bytes)));
+    let spared_bytes = report.resumed_bytes + report.reused_bytes;
+    let spared =
+        (spared_bytes > 0).then(|| format!("; {} were already on tape", size(spared_bytes)));
     format!(
-        "Committed {name}, verified on tape: {}. Sent {}{}.",
+        "Committed {name}, verified on tape: {}. Sent {}{}.{}",
         changes(report),
         size(report.sent_bytes),
-        resumed.unwrap_or_default()
+        spared.unwrap_or_default(),
+        read_costs(report)
     )
+}
+
+pub fn estimate(Estimate { mounts, seconds, drive_seconds, pick_list }: &Estimate) -> String {
+    let picks = (!pick_list.is_empty())
+        .then(|| format!(", once {} are back from the vault", list(pick_list)));
+    format!(
+        "{}, about {seconds:.0} s and {:.2} drive-hours (modelled){}",
+        count(*mounts as u64, "mount"),
+        drive_seconds / 3600.0,
+        picks.unwrap_or_default()
+    )
+}
+
+/// A line for each, after a line feed.
+pub fn read_costs(report: &Archived) -> String {
+    let line = |cost: &ReadCost| {
+        let what = cost.split.as_ref().map_or("it".to_owned(), |split| format!("split {split}"));
+        format!("\nRecalling {what} will take {}.", estimate(&cost.estimate))
+    };
+    report.read_costs.iter().filter(|_| report.sent_bytes > 0).map(line).collect()
 }
 
 fn recalled(report: &Recalled) -> String {
     let Recalled { version, tape_bytes, .. } = report;
-    let mut text = format!(
-        "Recalled {}@{}: {}, {}",
-        version.collection,
-        version.version,
-        count(report.files, "file"),
-        size(report.bytes)
-    );
+    let mut text =
+        format!("Recalled {version}: {}, {}", count(report.files, "file"), size(report.bytes));
     if report.present_files > 0 {
         text += &format!("; {} already there", report.present_files);
     }
     text += &format!(". {tape_bytes} bytes came from tape");
     if report.decoded_bytes > 0 {
         text += &format!(", {} of them through Reed-Solomon decode", report.decoded_bytes);
+    }
+    if report.withdrawn_files > 0 {
+        text += &format!(". {} of it had been withdrawn", count(report.withdrawn_files, "file"));
     }
     text + "."
 }

@@ -9,13 +9,10 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use entail_api::{Selector, Urgency, VersionRef};
+use entail_api::{Selector, Source, Urgency, verbs::Pick};
 use entail_client::{Client, RecallOptions, Recalled};
 use entail_codec::entry::EntryPath;
-use entail_home::{
-    Home,
-    jobs::{Report, Request},
-};
+use entail_home::request::{Report, Request};
 use entail_sheet::is_stdin;
 
 use crate::{
@@ -25,32 +22,20 @@ use crate::{
     print::{self, Told},
 };
 
-#[derive(clap::Args)]
-pub struct SelectArgs {
-    /// Only this file, or this folder and all below it
-    #[arg(long, value_name = "P", value_parser = entry_path())]
-    prefix: Option<EntryPath>,
-    /// Only what matches. Without a /, it matches a name at any depth. May be repeated
-    #[arg(long, value_name = "G")]
-    glob: Vec<String>,
-}
-
-impl SelectArgs {
-    pub fn selector(&self) -> Result<Selector> {
-        Selector::new(self.prefix.clone().unwrap_or_default(), &self.glob)
-            .map_err(|error| bad_usage(&error.to_string()))
-    }
+pub fn selector(pick: &Pick) -> Result<Selector> {
+    pick.selector().map_err(|error| bad_usage(&error.to_string()))
 }
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// After the @: a number, a tag, a branch or a date. Or a citation in place of it all
     #[arg(value_name = "COLLECTION[@VERSION]")]
-    version: VersionRef,
+    version: Source,
     /// Paths are restored in full below it. With --tar, the file to write [default: standard output]
     #[arg(value_name = "DIR", required_unless_present_any = ["tar", "dry_run"])]
     target: Option<PathBuf>,
     #[command(flatten)]
-    select: SelectArgs,
+    pick: Pick,
     /// Replace files that differ
     #[arg(long)]
     overwrite: bool,
@@ -65,27 +50,18 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: Args) -> Result<()> {
-    let Args { version, target, select, overwrite, when, .. } = args;
-    let options =
-        RecallOptions { selector: select.selector()?, overwrite, urgency: when.urgency() };
-    let home = context.home()?;
-    drop(home.store.entries(&version, &Selector::default())?);
+    let Args { version, target, pick, overwrite, when, .. } = args;
+    let options = RecallOptions { selector: selector(&pick)?, overwrite, urgency: when.urgency() };
+    drop(context.refusing(context.looking()?.entries(&version, &Selector::default()))?);
     if args.dry_run {
-        return dry_run(context, &home, &version, &options);
+        return dry_run(context, &version, &options);
     }
     let target = match target.filter(|path| !is_stdin(path)) {
         Some(folder) if !args.tar => {
-            let (folder, prefix) =
-                (std::path::absolute(folder)?.into(), select.prefix.unwrap_or_default());
-            let request = Request::Recall {
-                version,
-                folder,
-                prefix,
-                globs: select.glob,
-                overwrite,
-                urgency: options.urgency,
-            };
-            return job::submit(context, &home, request, &when);
+            let (folder, RecallOptions { selector, urgency, .. }) =
+                (std::path::absolute(folder)?.into(), options);
+            let request = Request::Recall { version, folder, selector, overwrite, urgency };
+            return job::submit(context, request, &when);
         }
         None if !args.tar => return Err(bad_usage("to write to standard output, add --tar")),
         None if std::io::stdout().is_terminal() => {
@@ -96,7 +72,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         target => target,
     };
     let Some(path) = target else {
-        return stream(context, &home, None, |client, out| {
+        return stream(context, None, |client, out| {
             entail_client::tar(client, &version, &options, out)
         });
     };
@@ -109,7 +85,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     let draft =
         tempfile::NamedTempFile::new_in(std::path::absolute(&path)?.parent().with_context(named)?)
             .with_context(named)?;
-    let written = stream(context, &home, Some(draft.reopen()?), |client, out| {
+    let written = stream(context, Some(draft.reopen()?), |client, out| {
         entail_client::tar(client, &version, &options, out)
     });
     if written.as_ref().err().is_none_or(|error| error.is::<crate::context::Incomplete>()) {
@@ -118,25 +94,17 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
     written
 }
 
-fn dry_run(
-    context: &Context,
-    home: &Home,
-    version: &VersionRef,
-    options: &RecallOptions,
-) -> Result<()> {
-    let (report, _) = context.as_client(&context.session(home)?, |client| {
-        entail_client::estimate(client, version, options)
-    })?;
+fn dry_run(context: &Context, version: &Source, options: &RecallOptions) -> Result<()> {
+    let (report, _) =
+        context.as_client(|client| entail_client::estimate(client, version, options))?;
     print::notes("cannot be restored:", &report.problems);
-    let estimate = report.estimate.unwrap_or_default();
+    let estimate = report.estimate.clone().unwrap_or_default();
     context.emit(&report, || {
         format!(
-            "Dry run: {}, {}. {}, about {:.0} s and {:.2} drive-hours (modelled).",
+            "Dry run: {}, {}. {}.",
             print::count(report.files, "file"),
             print::size(report.bytes),
-            print::count(estimate.mounts as u64, "mount"),
-            estimate.seconds,
-            estimate.drive_seconds / 3600.0
+            print::estimate(&estimate)
         )
     })?;
     complete_if(report.problems.is_empty())
@@ -145,20 +113,18 @@ fn dry_run(
 /// If the content takes standard output, the report goes to standard error.
 fn stream(
     context: &Context,
-    home: &Home,
     file: Option<File>,
     write: impl FnOnce(Client<'_>, &mut dyn Write) -> entail_api::Result<Recalled>,
 ) -> Result<()> {
-    let (session, started, to_file) = (context.session(home)?, Instant::now(), file.is_some());
+    let (started, to_file) = (Instant::now(), file.is_some());
     // The standard library's own handle would search all the content for line ends.
     let file =
         file.map_or_else(|| std::io::stdout().as_fd().try_clone_to_owned().map(File::from), Ok)?;
     rustix::pipe::fcntl_setpipe_size(&file, 1 << 20).ok();
     let mut out = BufWriter::with_capacity(64 << 10, file);
-    let (report, usage) = context.as_client(&session, |client| write(client, &mut out))?;
+    let (report, cost) = context.as_client(|client| write(client, &mut out))?;
     let (report, seconds) = (Report::Recalled(report), Some(started.elapsed().as_secs_f64()));
-    let told =
-        Told { report: &report, usage: Some(usage), seconds, simulated: home.simulator.is_some() };
+    let told = Told { report: &report, usage: cost.usage, seconds, simulated: cost.simulated };
     told.log_notes();
     match (to_file, context.json) {
         (true, _) => context.emit(&told.json(), || told.text())?,
@@ -171,13 +137,13 @@ fn stream(
 #[derive(clap::Args)]
 pub struct CatArgs {
     #[arg(value_name = "COLLECTION[@VERSION]")]
-    version: VersionRef,
+    version: Source,
     #[arg(value_parser = entry_path())]
     path: EntryPath,
 }
 
 pub fn cat(context: &Context, CatArgs { version, path }: CatArgs) -> Result<()> {
-    stream(context, &context.home()?, None, |client, out| {
+    stream(context, None, |client, out| {
         entail_client::cat(client, &version, &path, Urgency::Prompt, out)
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use entail_api::{CollectionName, Error, Result, Selector, Urgency, VersionRef, Want, failed};
+use entail_api::{Error, Onto, Result, Selector, Source, Urgency, Want, failed};
 use entail_codec::entry::{Entry, EntryPath, Kind};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
@@ -27,22 +27,25 @@ pub struct Checked {
     pub skipped: Vec<Note>,
 }
 
-/// Compares a folder with the newest committed version, and makes sure that the library has enough
-/// cartridges to give each file back. It mounts nothing. Unless `rehash`, a file that is untouched
+/// Compares a folder with the newest committed version, and makes sure that the library and the vault have
+/// enough cartridges to give each file back. It mounts nothing. Unless `rehash`, a file that is untouched
 /// since it was archived is not read.
 pub fn check(
     client: Client<'_>,
     source: &Path,
-    collection: &CollectionName,
+    onto: &Onto,
     scope: &Scope,
     rehash: bool,
 ) -> Result<Checked> {
     let tree =
         Tree::open(source).map_err(|error| failed(format!("{}: {error}", source.display())))?;
-    let head = VersionRef { collection: collection.clone(), number: None };
-    drop(client.planner.entries(&head, &Selector::default())?);
+    let head = entail_api::VersionRef {
+        collection: onto.collection.clone(),
+        at: entail_api::At::Name(onto.branch.clone()),
+    };
+    drop(client.planner.entries(&Source::Version(head), &Selector::default())?);
     let (missing, skipped, mut report) = (Notes::default(), Notes::default(), Checked::default());
-    let known = client.planner.known(collection, &scope.under)?;
+    let known = client.planner.known(onto, &scope.under)?;
     let mut walk = Walk::new(tree.clone(), scope, known, &missing, &skipped)?.peekable();
     let mut recall = client.planner.recall(Urgency::Prompt)?;
     recall.shun_damage();
@@ -79,9 +82,7 @@ pub fn check(
             }
         });
         client.go_on()?;
-        let want = |((_, _, entry), tag): (&(_, _, Entry), u32)| {
-            Some(Want { tag, parts: entry.content()?.parts.clone() })
-        };
+        let want = |((_, _, entry), tag): (&(_, _, Entry), u32)| Want::of(tag, entry);
         for lost in recall.foresee(&mut round.iter().zip(0..).filter_map(want))? {
             missing.add(
                 &round[lost.tag as usize].0,

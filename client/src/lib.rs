@@ -10,6 +10,7 @@ mod compare;
 mod content;
 mod restore;
 mod tree;
+mod verify;
 mod walk;
 
 use std::{
@@ -17,15 +18,18 @@ use std::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-pub use archive::{ArchiveOptions, Archived, Checksum, Checksums, archive, archive_stream};
+pub use archive::{
+    ArchiveOptions, Archived, Checksum, Checksums, Labelling, archive, archive_stream,
+};
 pub use check::{Checked, check};
 pub use compare::compare;
-use entail_api::{Planner, Result};
+use entail_api::{Call, Planner, Result};
 use entail_codec::entry::EntryPath;
 use entail_wave::Cancel;
 use parking_lot::Mutex;
 pub use restore::{RecallOptions, Recalled, cat, estimate, recall, tar};
 use serde::{Deserialize, Serialize};
+pub use verify::{Verified, verify};
 pub use walk::Scope;
 
 /// What every job of a client needs.
@@ -34,6 +38,13 @@ pub struct Client<'a> {
     pub planner: &'a dyn Planner,
     pub progress: &'a Progress,
     pub cancel: &'a Cancel,
+}
+
+/// A planner in service goes by the token instead of the user's name.
+pub fn call(cancel: &Cancel) -> Call {
+    let caller = std::env::var("USER")
+        .unwrap_or_else(|_| format!("uid {}", rustix::process::geteuid().as_raw()));
+    Call { caller, cancel: cancel.clone() }
 }
 
 impl Client<'_> {

@@ -33,6 +33,10 @@ impl Leaf {
         u128::from_be_bytes(self.0)
     }
 
+    pub fn block(self) -> u128 {
+        self.path() >> 32
+    }
+
     /// Which child of the node at `depth` leads here.
     fn turn(self, depth: u8) -> u8 {
         (self.path() >> (DEPTH - 1 - depth)) as u8 & 1
@@ -65,11 +69,51 @@ impl From<Vec<(Leaf, Leaf)>> for LeafSet {
 
 impl FromIterator<Leaf> for LeafSet {
     fn from_iter<I: IntoIterator<Item = Leaf>>(leaves: I) -> Self {
-        Vec::from_iter(leaves.into_iter().map(|leaf| (leaf, leaf))).into()
+        let mut stretches = Stretches::default();
+        leaves.into_iter().for_each(|leaf| stretches.push(leaf));
+        stretches.into()
+    }
+}
+
+/// A [`LeafSet`] in the making. Leaves that come in order take no room.
+#[derive(Default)]
+pub struct Stretches(Vec<(Leaf, Leaf)>);
+
+impl Stretches {
+    pub fn push(&mut self, leaf: Leaf) {
+        match self.0.last_mut() {
+            Some((_, last)) if last.path().checked_add(1) == Some(leaf.path()) => *last = leaf,
+            _ => self.0.push((leaf, leaf)),
+        }
+    }
+}
+
+impl From<Stretches> for LeafSet {
+    fn from(stretches: Stretches) -> Self {
+        stretches.0.into()
     }
 }
 
 impl LeafSet {
+    pub fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
+        Vec::from_iter(sets.into_iter().flat_map(|set| set.0.iter().copied())).into()
+    }
+
+    pub fn minus(&self, other: &Self) -> Self {
+        let mut kept = Vec::new();
+        for &(first, last) in &self.0 {
+            let cuts = &other.0[other.0.partition_point(|&(_, end)| end < first)..];
+            let mut from = Some(first.path());
+            for &(start, end) in cuts.iter().take_while(|&&(start, _)| start <= last) {
+                let before = from.filter(|&from| from < start.path());
+                kept.extend(before.map(|from| (Leaf::at(from), Leaf::at(start.path() - 1))));
+                from = end.path().checked_add(1);
+            }
+            kept.extend(from.map(|from| (Leaf::at(from), last)));
+        }
+        kept.into()
+    }
+
     pub fn stretches(&self) -> &[(Leaf, Leaf)] {
         &self.0
     }
@@ -185,6 +229,11 @@ impl KeyTree {
             first,
             spent: 0,
         })
+    }
+
+    /// Whether nothing has ever been destroyed.
+    pub fn is_whole(&self) -> bool {
+        self.nodes.first().is_some_and(|node| node.depth == 0)
     }
 
     pub fn is_live(&self, leaf: Leaf) -> bool {
@@ -307,6 +356,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// What all its leaves have in common; see [`Leaf::block`].
+    pub fn block(&self) -> u128 {
+        self.first.block()
+    }
+
     /// A new leaf and the cipher key for `id` under it, or `None` when the lease is spent.
     pub fn next_key(&mut self, role: Role, id: SealId) -> Option<(Leaf, Secret)> {
         let leaf = Leaf::at(self.first.path().checked_add(self.spent.into())?);

@@ -11,8 +11,11 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Anchor {
     Root(Root),
-    /// A JSON array of what is not in any version: policies, branches, tags, extracts, orders.
-    Records(String),
+    /// The parts hold a JSON array of what is not in any version: policies, tags, extracts, orders.
+    Records {
+        collection: String,
+        parts: Vec<Part>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,11 +7,12 @@
 //! Any number of commands may read a home. Only one at a time gets a [`Session`], and with it the
 //! drives.
 
-mod cartridges;
 pub mod config;
 pub mod jobs;
 mod lock;
+pub mod request;
 mod rescue;
+mod survey;
 
 use std::{
     fs::{self, File},
@@ -21,15 +22,15 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use cartridges::{CartridgeInfo, Place};
 use config::{Config, LibraryKind};
 use entail_api::{Result, failed};
 use entail_codec::block::BlockSize;
 use entail_device::{Bus, SgBus};
-use entail_node::LocalNode;
-use entail_planner::{Service, Store, keyfile};
+use entail_keys::Keyring;
+use entail_node::{LocalNode, SelfTest};
+use entail_planner::{Catalogue, Service, Store};
 use entail_sim::{Library, Spec};
-use entail_wave::Cancel;
+use entail_wave::{Barcode, Cancel};
 use lock::Lock;
 pub use rescue::RescueOptions;
 
@@ -37,6 +38,8 @@ const CONFIG: &str = "entail.toml";
 const CATALOGUE: &str = "catalogue/catalogue.sqlite";
 const KEY_FILE: &str = "keys/entail.key";
 const LIBRARY: &str = "library";
+/// The name of the home's own library, and of its site.
+const LOCAL: &str = "local";
 
 #[derive(Clone)]
 pub struct Home {
@@ -86,7 +89,7 @@ impl Home {
             Library::create(&library, spec).map_err(failed)?;
         }
         if !key_file.exists() && !catalogue.exists() {
-            keyfile::create(&key_file)?;
+            Keyring::create(&key_file)?;
         }
         let home = Self::furnish(path, config, block_size)?;
         fs::remove_file(&marker).map_err(at(&marker)).map(|()| home)
@@ -102,7 +105,8 @@ impl Home {
 
     /// Adds the catalogue and the settings to a folder that has the keys.
     fn furnish(path: &Path, config: &Config, block_size: BlockSize) -> Result<Self> {
-        drop(Store::open(&path.join(CATALOGUE), &path.join(KEY_FILE), Some(block_size))?);
+        let catalogue = Catalogue::open(&path.join(CATALOGUE), true)?;
+        drop(Store::open(catalogue, Keyring::at(&path.join(KEY_FILE)), Some(block_size))?);
         let write = || {
             fs::create_dir_all(path.join(&config.stage.path))?;
             let draft = path.join(CONFIG).with_extension("new");
@@ -136,7 +140,8 @@ impl Home {
         let file = path.join(CONFIG);
         let config = Config::from_toml(&fs::read_to_string(&file).map_err(at(&file))?);
         let config = config.map_err(|error| failed(format!("{}: {error}", file.display())))?;
-        let store = Store::open(&path.join(CATALOGUE), &path.join(KEY_FILE), None)?;
+        let catalogue = Catalogue::open(&path.join(CATALOGUE), false)?;
+        let store = Store::open(catalogue, Keyring::at(&path.join(KEY_FILE)), None)?;
         let simulated = config.library.kind == LibraryKind::Simulated;
         let simulator =
             simulated.then(|| Library::open(&path.join(LIBRARY))).transpose().map_err(failed)?;
@@ -171,8 +176,11 @@ impl Home {
 
     fn session_under(&self, lock: Lock, cancel: &Cancel) -> Result<Session> {
         jobs::bury(&self.store);
-        let Config { code, xorb_size, stage, library } = &self.config;
+        let Config { stage, library, .. } = &self.config;
         let settings = entail_node::Settings {
+            name: LOCAL.into(),
+            site: LOCAL.into(),
+            simulated: self.simulator.is_some(),
             archive: self.store.archive(),
             block_size: self.store.block_size(),
             changer: self.changer(),
@@ -188,12 +196,36 @@ impl Home {
         // any trouble.
         entail_node::clear_stage(&settings.stage).ok();
         let node = Arc::new(LazyNode { bus: self.bus(), settings, node: OnceLock::new() });
-        let (lazy, xorb_bytes) = (node.clone(), xorb_size.0 as u32);
-        let settings =
-            entail_planner::Settings { code: *code, xorb_bytes, stage_bytes: stage.size.0 };
-        let planner =
-            Service::new(self.store.clone(), settings, Box::new(move || Ok(lazy.get(&[])?)));
+        let lazy = node.clone();
+        let planner = self.planner(Box::new(move || Ok(lazy.get(&[])?)));
+        planner.take_over()?;
         Ok(Session { home: self.clone(), planner, node, _lock: lock })
+    }
+
+    pub fn planner_settings(&self) -> entail_planner::Settings {
+        let Config { code, xorb_size, stage, .. } = &self.config;
+        let high_water = self.path.join("last-stripe");
+        entail_planner::Settings {
+            code: *code,
+            xorb_bytes: xorb_size.0 as u32,
+            stage_bytes: stage.size.0,
+            high_water,
+        }
+    }
+
+    fn planner(&self, connect: entail_planner::Connect) -> Service {
+        let home = self.clone();
+        Service::new(
+            self.store.clone(),
+            self.planner_settings(),
+            connect,
+            Some(Box::new(move || home.survey())),
+        )
+    }
+
+    /// A planner for what changes nothing and uses no drive. It needs no lock.
+    pub fn looking(&self) -> Service {
+        self.planner(Box::new(|| Err(failed("that needs the drives"))))
     }
 }
 
@@ -229,6 +261,19 @@ impl Session {
     /// Starts the node, breaking another host's reservation of one drive.
     pub fn node_taking(&self, serial: &str) -> Result<Arc<LocalNode>> {
         self.node.get(&[serial.to_owned()])
+    }
+
+    pub fn self_test(
+        &self,
+        serial: &str,
+        scratch: &Barcode,
+        erase: bool,
+        bytes: u64,
+    ) -> Result<SelfTest> {
+        let node = self.node()?;
+        self.planner.with_new_label(scratch, |volume, spare| {
+            node.self_test(serial, volume, spare, erase, bytes)
+        })
     }
 
     pub fn doctor(&self) -> Vec<entail_device::Check> {

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use entail_api::{Planner, Selector, Urgency, VersionRef, Want};
+use entail_api::{
+    Call, Planner, Selector, Source, Urgency, VersionRef, Want,
+    verbs::{Cartridges, Repair, Scrub, Where, ask},
+};
 use entail_client::{ArchiveOptions, Client, Progress};
 use entail_codec::{
     SealId,
@@ -108,7 +111,9 @@ impl Rig {
 
     /// Gives the first cartridges their pages now. A real drive costs its host no memory.
     fn make_room(&self, cartridges: usize, bytes: u64) -> Result<()> {
-        for cartridge in &self.home.cartridges()?[..cartridges] {
+        for cartridge in
+            &ask(&self.home.looking(), &Cartridges {}, &Call::default())?.0[..cartridges]
+        {
             let file = File::options()
                 .write(true)
                 .open(self.home.path.join(format!("library/{}.data", cartridge.barcode)))?;
@@ -118,8 +123,9 @@ impl Rig {
     }
 
     fn lose_a_data_cartridge(&self) -> Result<()> {
-        let store = &self.home.store;
-        let found = store.whereabouts(store.entries(&self.version, &Selector::default())?.1)?;
+        let everything =
+            Where { source: Source::Version(self.version.clone()), path: Default::default() };
+        let found = ask(&self.home.looking(), &everything, &Call::default())?;
         Ok(self.library().destroy(&found.data.keys().next().context("no data")?.0)?)
     }
 
@@ -127,7 +133,10 @@ impl Rig {
     fn recall(&self, bytes: u64) -> Result<(f64, (f64, f64))> {
         on_one_core(|| {
             let session = self.session()?;
-            let entries = session.planner.entries(&self.version, &Selector::default())?.1;
+            let entries = session
+                .planner
+                .entries(&Source::Version(self.version.clone()), &Selector::default())?
+                .1;
             let parts = entries.filter_map(|entry| Some(entry.ok()?.content()?.parts.clone()));
             let (download, lanes) = Download::open(1);
             let times = clocked(|| {
@@ -138,7 +147,7 @@ impl Rig {
                         .map(|span| span.range.len() as u64)
                         .sum::<u64>()
                 });
-                let mut wants = parts.map(|parts| Want { tag: 0, parts });
+                let mut wants = parts.map(|parts| Want::whole(0, parts));
                 session.planner.recall(Urgency::Prompt)?.fetch(&mut wants, false, download)?;
                 ensure!(sink.join().ok() == Some(bytes), "not all of it arrived");
                 Ok(())
@@ -317,9 +326,9 @@ pub fn upkeep(bench: &Bench) -> Result<()> {
         anyhow::Ok(())
     };
     measure("`scrub`", &|| Ok(()), &|session| {
-        Ok(session.planner.scrub(&Default::default(), |_| ()).map(drop)?)
+        Ok(ask(&session.planner, &Scrub::default(), &Call::default()).map(drop)?)
     })?;
     measure("`repair` of a lost cartridge", &|| rig.lose_a_data_cartridge(), &|session| {
-        Ok(session.planner.repair().map(drop)?)
+        Ok(ask(&session.planner, &Repair::default(), &Call::default()).map(drop)?)
     })
 }

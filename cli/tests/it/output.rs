@@ -28,7 +28,7 @@ fn bad_usage_is_status_2_and_failure_is_status_1() {
         "archive src data --under ../x",
         "archive src data --compress lzma",
         "recall data",
-        "recall data@new out",
+        "recall data@3x out",
         "recall data out --glob [",
         "recall data out --deadline soon",
         "init --code 9+9",

@@ -1,7 +1,11 @@
 //! `archive`: one thread walks the source and batches what has changed, and workers send the batches.
 
 mod checksums;
+mod file;
+mod labels;
 mod pipe;
+mod pour;
+mod reuse;
 mod send;
 
 use std::{
@@ -12,13 +16,16 @@ use std::{
 
 pub use checksums::{Also, Checksum, Checksums};
 use entail_api::{
-    CollectionName, Commit, CommitOptions, Error, Known, Result, Urgency, Version, failed,
+    CollectionName, Commit, CommitOptions, Committed, Error, Known, Onto, Result, Urgency, Version,
+    failed,
+    verbs::{Forecast, ReadCost, ask},
 };
 use entail_codec::{
     chunk::Compression,
     entry::{Entry, EntryPath, Kind},
 };
 use entail_wave::Cancel;
+pub use labels::Labelling;
 pub use pipe::archive_stream;
 use rustix::fs::FileType;
 use send::Sender;
@@ -51,18 +58,31 @@ pub struct ArchiveOptions {
     pub urgency: Urgency,
     pub group: Option<String>,
     pub checksums: Option<Checksums>,
+    pub labels: Labelling,
+    pub branch: entail_api::Name,
+    /// As in [`Onto`].
+    pub parent: Option<u64>,
+    pub note: String,
+    pub holder: Option<String>,
+    pub job: Option<i64>,
 }
 
 impl ArchiveOptions {
-    fn for_commit(&self, client: Client<'_>) -> CommitOptions {
-        let (compression, urgency) = (self.compression, self.urgency);
-        CommitOptions {
-            compression,
-            urgency,
+    fn onto(&self, collection: &CollectionName) -> Onto {
+        Onto { collection: collection.clone(), branch: self.branch.clone(), parent: self.parent }
+    }
+
+    fn begin(&self, client: Client<'_>, onto: &Onto) -> Result<Box<dyn Commit>> {
+        let options = CommitOptions {
+            compression: self.compression,
+            urgency: self.urgency,
             rewrite: self.resend,
             group: self.group.clone(),
-            cancel: client.cancel.clone(),
-        }
+            note: self.note.clone(),
+            holder: self.holder.clone(),
+            job: self.job,
+        };
+        client.planner.begin(onto, options, &crate::call(client.cancel))
     }
 }
 
@@ -79,6 +99,10 @@ pub struct Archived {
     pub sent_bytes: u64,
     /// Not sent, because a run that was cut short had put them on tape.
     pub resumed_bytes: u64,
+    /// Not sent, because the collection had them already: in another file, or in an earlier version.
+    pub reused_bytes: u64,
+    /// What recalling all that was sent is modelled to cost, for each split.
+    pub read_costs: Vec<ReadCost>,
     /// What a dry run would do.
     pub plan: Vec<Note>,
     pub skipped: Vec<Note>,
@@ -95,6 +119,12 @@ impl Archived {
         self.deleted_files += other.deleted_files;
         self.sent_bytes += other.sent_bytes;
         self.resumed_bytes += other.resumed_bytes;
+        self.reused_bytes += other.reused_bytes;
+    }
+
+    fn commit(self, commit: Box<dyn Commit>) -> Result<Self> {
+        let Committed { version, read_costs } = commit.finish()?;
+        Ok(Self { version, read_costs, ..self })
     }
 
     fn count(&mut self, was_file: bool, is_file: bool) {
@@ -108,7 +138,8 @@ impl Archived {
     }
 }
 
-/// What became of the first name of a file with several. The others wait for it.
+/// What became of the first name of a file with several, or of the first of several identical files.
+/// The others wait for it.
 type FirstName = Arc<OnceLock<Option<Entry>>>;
 
 enum Name {
@@ -144,6 +175,7 @@ struct Job<'a> {
     mismatches: Notes,
     /// Set when a thread has failed, to stop the others.
     abort: Cancel,
+    claims: reuse::Claims,
 }
 
 impl Job<'_> {
@@ -161,6 +193,7 @@ impl Job<'_> {
     fn scan(&self, walk: Walk<'_>, mut emit: impl FnMut(Task) -> Result<()>) -> Result<u64> {
         let mut first_names = HashMap::<(u64, u64), (FirstName, u32)>::new();
         let mut unmet = self.options.checksums.as_ref().map(Checksums::paths).unwrap_or_default();
+        let mut unlabelled = self.options.labels.paths();
         let (mut unchanged_files, mut met_file, mut would_delete) = (0, false, false);
         for met in walk {
             self.go_on()?;
@@ -184,8 +217,11 @@ impl Job<'_> {
             if is_file {
                 unmet.remove(&source);
             }
+            unlabelled.remove(&source);
             let still = committed.filter(|entry| {
                 stat.is_still(entry)
+                    && (stat.kind == FileType::Directory
+                        || self.options.labels.agree(&source, entry))
                     && entry.attributes.device == stat.link().map(|(device, _)| device)
             });
             let unchanged = still.filter(|_| !self.must_read(&source));
@@ -212,7 +248,7 @@ impl Job<'_> {
             }
             emit(Task { source, stat: Some(stat), known: known.map(Box::new), name })?;
         }
-        unmet.into_iter().for_each(|path| {
+        unmet.into_iter().chain(unlabelled).for_each(|path| {
             self.mismatches.add(path, "the manifest lists it, but the source has no such file")
         });
         if would_delete && !met_file {
@@ -254,7 +290,7 @@ impl Job<'_> {
             }
             result.and_then(|()| sender.close())
         };
-        let most_bytes = BATCH_BYTES.min(commit.object_bytes().into());
+        let most_bytes = BATCH_BYTES.min(commit.terms().object_bytes.into());
         let (scanned, sent) = std::thread::scope(|scope| {
             let workers = scope.spawn(|| in_parallel(work));
             let (mut number, mut tasks, mut bytes) = (0, Vec::new(), 0);
@@ -290,14 +326,10 @@ impl Job<'_> {
 }
 
 /// Refuses to put anything below a path that the collection has as a file or a link.
-fn check_folders_above(
-    client: Client<'_>,
-    collection: &CollectionName,
-    path: &EntryPath,
-) -> Result<()> {
-    let mut above = EntryPath(path.split().0.to_vec());
+fn check_folders_above(client: Client<'_>, onto: &Onto, path: &EntryPath) -> Result<()> {
+    let (collection, mut above) = (&onto.collection, EntryPath(path.split().0.to_vec()));
     while !above.0.is_empty() {
-        let first = client.planner.known(collection, &above)?.next().transpose()?;
+        let first = client.planner.known(onto, &above)?.next().transpose()?;
         let entry = first.and_then(|known| known.committed).map(|(_, entry)| entry);
         if entry.is_some_and(|entry| {
             entry.path == above && matches!(entry.kind, Kind::File(_) | Kind::Symlink(_))
@@ -330,13 +362,12 @@ pub fn archive(
         problems: Notes::default(),
         mismatches: Notes::default(),
         abort: Cancel::default(),
+        claims: Default::default(),
     };
-    let commit = (!options.dry_run)
-        .then(|| client.planner.begin(collection, options.for_commit(client)))
-        .transpose()?;
-    check_folders_above(client, collection, &options.scope.under)?;
-    let (known, skipped) =
-        (client.planner.known(collection, &options.scope.under)?, Notes::default());
+    let onto = &options.onto(collection);
+    let commit = (!options.dry_run).then(|| options.begin(client, onto)).transpose()?;
+    check_folders_above(client, onto, &options.scope.under)?;
+    let (known, skipped) = (client.planner.known(onto, &options.scope.under)?, Notes::default());
     let walk = Walk::new(tree.clone(), &options.scope, known, &job.problems, &skipped)?;
     let mut report = match &commit {
         Some(commit) => job.send(walk, &tree, &**commit)?,
@@ -350,6 +381,13 @@ pub fn archive(
             mismatches.concat()
         )));
     }
-    report.version = commit.map(Commit::finish).transpose()?.flatten();
+    match commit {
+        Some(commit) => report = report.commit(commit)?,
+        None if report.sent_bytes == 0 => {}
+        None => {
+            let forecast = Forecast { collection: collection.clone(), bytes: report.sent_bytes };
+            report.read_costs.push(ask(client.planner, &forecast, &crate::call(client.cancel))?);
+        }
+    }
     Ok(Archived { skipped: skipped.take(), problems: job.problems.take(), ..report })
 }

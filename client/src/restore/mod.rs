@@ -17,7 +17,7 @@ use std::{
 };
 
 use assemble::Assembly;
-use entail_api::{Error, Estimate, Recall, Result, Selector, Urgency, Version, VersionRef, failed};
+use entail_api::{Error, Estimate, Recall, Result, Selector, Source, Urgency, Version, failed};
 use entail_codec::{
     Time,
     entry::{Entry, EntryPath, Kind},
@@ -47,6 +47,8 @@ pub struct Recalled {
     pub bytes: u64,
     /// The destination had them already.
     pub present_files: u64,
+    /// Files of the version, selected or not, whose keys have been destroyed.
+    pub withdrawn_files: u64,
     /// Content that came from tape, and how much of that through Reed-Solomon decode.
     pub tape_bytes: u64,
     pub decoded_bytes: u64,
@@ -57,9 +59,9 @@ pub struct Recalled {
 
 impl Recalled {
     fn new(version: &Version) -> Self {
-        let version = version.clone();
         Self {
-            version,
+            version: version.clone(),
+            withdrawn_files: version.withdrawn,
             files: 0,
             bytes: 0,
             present_files: 0,
@@ -97,6 +99,8 @@ enum State {
     Link(EntryPath),
     Present,
     Restored,
+    /// Since it was listed.
+    Withdrawn,
     Failed,
 }
 
@@ -120,7 +124,7 @@ struct Restore<'a> {
 /// Restores a version, or part of one, below `folder`.
 pub fn recall(
     client: Client<'_>,
-    version: &VersionRef,
+    version: &Source,
     folder: &Path,
     options: &RecallOptions,
 ) -> Result<Recalled> {
@@ -173,11 +177,7 @@ pub fn recall(
 }
 
 /// What a recall would take. It moves nothing, and does not look at any destination.
-pub fn estimate(
-    client: Client<'_>,
-    version: &VersionRef,
-    options: &RecallOptions,
-) -> Result<Recalled> {
+pub fn estimate(client: Client<'_>, version: &Source, options: &RecallOptions) -> Result<Recalled> {
     let mut selection = Selection::new(client, version, &options.selector)?;
     let (mut report, mut session) =
         (Recalled::new(&selection.version), client.planner.recall(options.urgency)?);
@@ -353,7 +353,11 @@ impl Restore<'_> {
             let (entry, mut state) =
                 (&entries[lost.tag as usize], states[lost.tag as usize].lock());
             self.destination.clone().discard_draft(&entry.path);
-            *state = self.fail(entry, io::Error::other(lost.reason));
+            *state = if lost.withdrawn {
+                State::Withdrawn
+            } else {
+                self.fail(entry, io::Error::other(lost.reason))
+            };
         }
         Ok(fetched.decoded_bytes)
     }
@@ -436,6 +440,7 @@ impl Restore<'_> {
             };
             match state {
                 State::Restored => report.count(entry),
+                State::Withdrawn => report.withdrawn_files += 1,
                 State::Present => report.present_files += u64::from(entry.content().is_some()),
                 _ => drop(
                     first

@@ -7,14 +7,14 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use entail_api::{Error, Recall, Result, Selector, Urgency, VersionRef, failed};
+use entail_api::{Error, Recall, Result, Selector, Source, Urgency, failed};
 use entail_codec::entry::{Content, Entry, EntryPath, Kind};
 use entail_wave::{Cancel, Download, Frame, Span};
 use tar::{EntryType, Header};
 
 use super::{
     RecallOptions, Recalled, link_key,
-    select::{Selection, wants},
+    select::{Selection, wants, withdrawn},
 };
 use crate::{
     Client, Notes,
@@ -137,16 +137,18 @@ fn stream(
 
 pub fn cat(
     client: Client<'_>,
-    version: &VersionRef,
+    version: &Source,
     path: &EntryPath,
     urgency: Urgency,
     out: &mut dyn Write,
 ) -> Result<Recalled> {
     let (version, mut entries) =
         client.planner.entries(version, &Selector::within(path.clone()))?;
-    let name = format!("{}@{}", version.collection, version.version);
-    let entry =
-        entries.next().transpose()?.ok_or_else(|| failed(format!("{name} has no {path}")))?;
+    let name = &version;
+    let entry = entries
+        .next()
+        .transpose()?
+        .ok_or_else(|| failed(format!("{name} has no {path}{}", withdrawn(name))))?;
     let content = entry.content().filter(|_| entry.path == *path);
     let content = content.ok_or_else(|| {
         failed(format!("{path} in {name} is not a file; try 'entail recall --tar'"))
@@ -163,7 +165,7 @@ pub fn cat(
 /// be lost on the way ends the archive in mid-file, so that no reader takes it for whole.
 pub fn tar(
     client: Client<'_>,
-    version: &VersionRef,
+    version: &Source,
     options: &RecallOptions,
     out: &mut dyn Write,
 ) -> Result<Recalled> {

@@ -27,12 +27,12 @@ pub struct Content {
     pub blocks: Vec<BlockDigest>,
 }
 
-/// What identical content has in common, and is known after reading one block of it.
+/// What identical content has in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Probe(pub u64);
 
 impl Probe {
-    /// `digest` is of the first block or, if there is only one, the content's SHA-256.
+    /// `digest` is the content's SHA-256, or that of its first block, which is known sooner.
     pub fn new(size: u64, digest: &[u8], unit: Option<&str>) -> Self {
         let mut hasher = blake3::Hasher::new();
         hasher.update(&size.to_le_bytes()).update(digest).update(unit.unwrap_or("\0").as_bytes());
@@ -60,10 +60,13 @@ impl Content {
         edges.is_sorted() && self.size < 1 << 63 && self.parts.iter().all(Part::is_sound)
     }
 
-    /// `None` if nothing of it is stored.
-    pub fn probe(&self, unit: Option<&str>) -> Option<Probe> {
-        let digest = self.blocks.first().map_or(&self.sha256[..], |first| first);
-        (!self.parts.is_empty()).then(|| Probe::new(self.size, digest, unit))
+    /// By its SHA-256, and by its first block. It has none if nothing of it is stored.
+    pub fn probes(&self, unit: Option<&str>) -> impl Iterator<Item = Probe> {
+        let digests =
+            [&self.sha256[..]].into_iter().chain(self.blocks.first().map(|first| &first[..]));
+        digests
+            .filter(|_| !self.parts.is_empty())
+            .map(move |digest| Probe::new(self.size, digest, unit))
     }
 
     /// Some of its bytes, as content of their own, which has no digests yet.
@@ -73,23 +76,23 @@ impl Content {
         let stored = |at: u64| {
             at - self.holes.iter().map(|hole| hole.end.min(at) - hole.start.min(at)).sum::<u64>()
         };
-        let (wanted, mut start) = (stored(bytes.start)..stored(bytes.end), 0);
-        let mut span = Self {
-            size: bytes.end - bytes.start,
-            holes: holes.filter(|hole| !hole.is_empty()).collect(),
-            ..Self::default()
-        };
+        let (parts, lead_bytes) = self.parts_for(stored(bytes.start)..stored(bytes.end));
+        let holes = holes.filter(|hole| !hole.is_empty()).collect();
+        Self { size: bytes.end - bytes.start, holes, parts, lead_bytes, ..Self::default() }
+    }
+
+    /// The chunks that touch some of its stored bytes, and how far into the first of them those start.
+    pub fn parts_for(&self, stored: Range<u64>) -> (Vec<Part>, u32) {
+        let (mut parts, mut lead_bytes, mut start) = (Vec::new(), None, 0);
         for part in &self.parts {
             let end = start + part.chunks.plain_bytes();
-            let [from, to] = [wanted.start, wanted.end].map(|at| at.clamp(start, end) - start);
+            let [from, to] = [stored.start, stored.end].map(|at| at.clamp(start, end) - start);
             if from < to {
-                if span.parts.is_empty() {
-                    span.lead_bytes = (from % CHUNK_BYTES as u64) as u32;
-                }
-                span.parts.push(part.touching(from..to));
+                lead_bytes.get_or_insert((from % CHUNK_BYTES as u64) as u32);
+                parts.push(part.touching(from..to));
             }
             start = end;
         }
-        span
+        (parts, lead_bytes.unwrap_or(0))
     }
 }

@@ -33,6 +33,15 @@ pub enum Kind {
 }
 
 impl Entry {
+    pub fn deletion(path: EntryPath) -> Self {
+        Self {
+            path,
+            attributes: Attributes::default(),
+            labels: Labels::default(),
+            kind: Kind::Deleted,
+        }
+    }
+
     /// Whether its path stays within its folder, and its lengths agree with one another.
     pub fn is_sound(&self) -> bool {
         self.path.is_plain() && self.content().is_none_or(Content::is_sound)

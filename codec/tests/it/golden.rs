@@ -3,9 +3,9 @@
 use entail_codec::{
     block::{Carries, Trailer},
     chunk::{Chunks, Cipher, Compression, Part},
-    entry::{Attributes, Content, Entry, EntryPath, Kind, SealedEntry, Xattr},
+    entry::{Attributes, Content, Entry, EntryPath, Kind, Labels, SealedEntry, Xattr},
     keys::{Cursor, Leaf, Role},
-    root::{Root, Run},
+    root::{Anchor, Root, Run},
     stripe::{StrandRange, Stripe},
     volume::{Index, Label, Placed},
     *,
@@ -24,6 +24,8 @@ fn vectors() -> Vec<(&'static str, Vec<u8>)> {
 
     let strand = StrandId([0xC0; 16]);
     let part = Part { leaf, object, strand, offset: 300, chunks };
+    let mut labels = Labels::default();
+    labels.set("unit", "7");
     let entry = Entry {
         path: EntryPath(b"a/b".into()),
         attributes: Attributes {
@@ -36,18 +38,24 @@ fn vectors() -> Vec<(&'static str, Vec<u8>)> {
             device: Some(1),
             xattrs: vec![Xattr { name: b"user.k".into(), value: b"v".into() }],
         },
+        labels,
         kind: Kind::File(Content {
             size: 4101,
             sha256: [0x55; 32],
             holes: Vec::from_iter(Some(0..4096)),
             parts: vec![part.clone()],
+            ..Content::default()
         }),
     };
     let sealed = SealedEntry::seal(&entry, [0x5A; 16], 7, (leaf, object, &key(Role::Entry)));
-    assert_eq!(decode::<SealedEntry>(&sealed).unwrap().open(&key(Role::Entry)).unwrap(), entry);
+    assert_eq!(decode::<SealedEntry>(&sealed).unwrap().open(&key(Role::Entry)).unwrap().1, entry);
     let root = Root {
         id: VersionId([0x11; 16]),
         parent: None,
+        merged: None,
+        branch: "main".into(),
+        note: String::new(),
+        changed: true,
         collection: CollectionId([0x22; 16]),
         name: "photos".into(),
         number: 1,
@@ -73,7 +81,7 @@ fn vectors() -> Vec<(&'static str, Vec<u8>)> {
         code: Default::default(),
         xorbs: vec![vec![StrandRange { strand, range: 300..321 }], vec![]],
         digests: vec![[1; 32], [2; 32], [3; 32]],
-        roots: vec![part],
+        anchors: vec![part],
     };
     let mut block = [&chunk[..], &[0xEE; 128]].concat();
     let carries = Carries::Fragment { stripe: stripe.id, member: 0 };
@@ -91,7 +99,7 @@ fn vectors() -> Vec<(&'static str, Vec<u8>)> {
         ("chunk", chunk),
         ("entry", encode(&entry)),
         ("sealed entry", sealed),
-        ("root", encode(&root)),
+        ("root anchor", encode(&Anchor::Root(root))),
         ("parity 0", parity(3)),
         ("parity 1", parity(4)),
         ("block", block[..length].into()),

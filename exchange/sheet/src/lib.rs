@@ -92,11 +92,27 @@ impl Table {
         text: &str,
         columns: [&[&str]; N],
     ) -> Result<Option<(Self, [usize; N])>> {
+        Self::find_wider(text, columns, N)
+    }
+
+    /// Likewise for one column, in a header that has others beside it.
+    pub fn find_with_others(text: &str, names: &[&str]) -> Result<Option<(Self, usize)>> {
+        Ok(Self::find_wider(text, [names], 2)?.map(|(table, [place])| (table, place)))
+    }
+
+    fn find_wider<const N: usize>(
+        text: &str,
+        columns: [&[&str]; N],
+        least_cells: usize,
+    ) -> Result<Option<(Self, [usize; N])>> {
         let text = with_line_feeds(text);
         let named = |row: &Row, names: &[&str]| {
             names.iter().position(|name| row.naming(name).next().is_some())
         };
-        let is_header = |row: &Row| columns.iter().all(|names| named(row, names).is_some());
+        let is_header = |row: &Row| {
+            row.filled().count() >= least_cells
+                && columns.iter().all(|names| named(row, names).is_some())
+        };
         let below_header = |delimiter| {
             let mut rows = rows(&text, delimiter);
             let header = rows.by_ref().flatten().find(is_header)?;
@@ -123,6 +139,11 @@ impl Table {
             [only] => Ok(Some(only)),
             _ => bail!("line {}: two columns are named {name}; rename one", self.header.line),
         }
+    }
+
+    /// The line of the header, and its cells.
+    pub fn header(&self) -> (u64, impl Iterator<Item = &str>) {
+        (self.header.line, self.header.cells.iter().map(str::trim))
     }
 
     /// How these columns write their numbers.
@@ -160,6 +181,12 @@ pub fn says_total(cell: &str) -> bool {
 /// The csv crate counts lines by line feeds alone.
 pub fn with_line_feeds(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+pub fn to_csv<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    rows.into_iter().try_for_each(|row| writer.write_record(row))?;
+    Ok(writer.into_inner()?)
 }
 
 /// The rows that hold something.

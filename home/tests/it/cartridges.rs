@@ -1,7 +1,7 @@
 //! Which cartridges are written, and which never are.
 
+use entail_api::verbs::{CartridgeMark, Import};
 use entail_client::ArchiveOptions;
-use entail_planner::CartridgeState;
 use entail_sim::CartridgeKind;
 use entail_wave::Barcode;
 
@@ -21,10 +21,10 @@ fn foreign_data_is_never_written_over_unless_an_operator_erases_it() {
     let read = || foreign.each_ref().map(|barcode| Tape::read(&rig, barcode).records);
     let (before, first) = (read(), Barcode(barcode(1)));
     rig.archive_sample("a");
-    assert!(rig.session().label(&first, false).unwrap_err().to_string().contains("--erase"));
+    assert!(rig.label(&first, false).unwrap_err().to_string().contains("--erase"));
     assert!(read() == before);
     assert_eq!(rig.in_state("foreign"), foreign);
-    rig.session().label(&first, true).unwrap();
+    rig.label(&first, true).unwrap();
     assert_eq!(rig.state(&first.0), "open");
     rig.assert_survived();
 }
@@ -65,10 +65,10 @@ fn a_write_protected_cartridge_is_read_but_not_written_until_it_is_thawed() {
     let before = Tape::read(&rig, &protected.0).records;
     rig.archive_sample("during");
     assert!(Tape::read(&rig, &protected.0).records == before);
-    assert!(rig.home.cartridge(&protected).unwrap().note.contains("write-protected"));
+    assert!(rig.cartridge(&protected.0).note.contains("write-protected"));
     rig.assert_survived();
     rig.library().write_protect(&protected.0, false).unwrap();
-    rig.session().set_state(&protected, CartridgeState::Open, "").unwrap();
+    rig.mark(&protected, CartridgeMark::Thaw);
     rig.archive_sample("after");
     assert!(Tape::read(&rig, &protected.0).records.len() > before.len());
     rig.assert_intact();
@@ -85,8 +85,8 @@ fn worm_cartridges_are_appended_to_and_never_labelled_again() {
     rig.archive_sample("second");
     assert_eq!(rig.used().len(), 3);
     let spare = Barcode("W00004LZ".into());
-    rig.session().label(&spare, false).unwrap();
-    assert!(rig.session().label(&spare, true).unwrap_err().to_string().contains("WORM"));
+    rig.label(&spare, false).unwrap();
+    assert!(rig.label(&spare, true).unwrap_err().to_string().contains("WORM"));
     assert_eq!(rig.state(&spare.0), "open");
     rig.assert_survived();
 }
@@ -100,7 +100,7 @@ fn only_the_pools_cartridges_are_touched() {
         let written = !Tape::read(&rig, &barcode(number)).records.is_empty();
         assert_eq!(written, (10..=12).contains(&number), "{number}");
     }
-    assert!(rig.session().label(&Barcode(barcode(1)), false).is_err());
+    assert!(rig.label(&Barcode(barcode(1)), false).is_err());
     rig.assert_survived();
 }
 
@@ -120,7 +120,7 @@ fn with_no_blank_left_an_archive_stops_and_carries_on_after_an_import() {
     let error = rig.try_archive(ArchiveOptions::default()).unwrap_err().to_string();
     assert!(error.contains("no blank cartridge"), "{error}");
     (4..=6).for_each(|number| rig.library().insert(&barcode(number), CartridgeKind::Data).unwrap());
-    assert_eq!(rig.session().node().unwrap().import(&[]).unwrap().len(), 3);
+    assert_eq!(rig.ask(Import { barcodes: Vec::new() }).0.len(), 3);
     assert!(rig.archive().resumed_bytes > 0);
     rig.assert_survived();
 }

@@ -73,7 +73,7 @@ fn a_move_whose_answer_is_lost_is_found_to_have_happened() {
 #[test]
 fn a_cartridge_with_no_end_of_data_mark_becomes_read_only() {
     let rig = struck_in_archive(Effect::PowerLossMidWrite, AfterWrites(5));
-    let [frozen] = &rig.in_state("frozen")[..] else { panic!("{:?}", rig.home.cartridges()) };
+    let [frozen] = &rig.in_state("frozen")[..] else { panic!("{:?}", rig.cartridges()) };
     let before = Tape::read(&rig, frozen).records;
     rig.archive_sample("after");
     assert!(Tape::read(&rig, frozen).records == before);

@@ -8,7 +8,7 @@ use entail_codec::{
     chunk::{Cipher, Part},
     crc32c, decode,
     keys::{Cursor, KeyTree, Role},
-    root::Root,
+    root::Anchor,
     volume::{Index, Label, Placed},
 };
 
@@ -75,7 +75,7 @@ fn the_indexes_describe_every_stripe_and_point_to_the_roots() {
             members.push(usize::from(member));
         }
     }
-    let keys = entail_planner::keyfile::load(&rig.home.key_file()).unwrap();
+    let keys = rig.home.store.keyring.tree().unwrap();
     let mut versions = Vec::new();
     for (stripe, mut members) in stripes.into_values() {
         members.sort();
@@ -83,8 +83,10 @@ fn the_indexes_describe_every_stripe_and_point_to_the_roots() {
             members,
             Vec::from_iter((0..3).filter(|&member| stripe.member_bytes(member) > 0))
         );
-        for part in &stripe.roots {
-            let root: Root = decode(&open(&keys, &strands, part)).unwrap();
+        for part in &stripe.anchors {
+            let Ok(Anchor::Root(root)) = decode(&open(&keys, &strands, part)) else {
+                panic!("{part:?}")
+            };
             let mut parts = root.runs.iter().flat_map(|run| &run.parts);
             assert!(parts.all(|part| !open(&keys, &strands, part).is_empty()));
             versions.push((root.number, root.files, root.runs.len()));

@@ -1,6 +1,7 @@
 //! Cartridges that are lost or damaged.
 
 use entail_wave::Barcode;
+use entail_wave::Node;
 
 use crate::{
     rig::{COLLECTION, MIB, Rig},

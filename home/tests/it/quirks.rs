@@ -70,7 +70,7 @@ fn a_changer_that_honours_16_bits_of_the_length_shows_every_slot() {
         config.library.pool = vec!["E0149?L9".into()];
     });
     rig.archive_sample("a");
-    assert_eq!(rig.home.cartridges().unwrap().len(), 10);
+    assert_eq!(rig.cartridges().len(), 10);
     rig.assert_survived();
 }
 

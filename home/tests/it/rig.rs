@@ -10,12 +10,15 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use entail_api::{Result, Selector, Urgency};
+use entail_api::{
+    Call, Result, Selector, Urgency,
+    verbs::{self, CartridgeInfo, CartridgeMark, Place, Verb},
+};
 use entail_client::{ArchiveOptions, Archived, Client, Progress, Recalled};
 use entail_home::{
     Home, Session,
     config::Config,
-    jobs::{Report, Request, Source},
+    request::{Report, Request, Source},
 };
 use entail_node::{DriveStatus, Service};
 use entail_sim::{Injection, Library, Spec};
@@ -94,8 +97,7 @@ pub fn recall_request(version: &str, folder: &Path, urgency: Urgency) -> Request
     Request::Recall {
         version: version.parse().unwrap(),
         folder: folder.into(),
-        prefix: Default::default(),
-        globs: Vec::new(),
+        selector: Selector::default(),
         overwrite: false,
         urgency,
     }
@@ -103,7 +105,7 @@ pub fn recall_request(version: &str, folder: &Path, urgency: Urgency) -> Request
 
 pub fn archive_request(folder: &Path, collection: &str, options: ArchiveOptions) -> Request {
     let (source, collection) = (Source::Folder(folder.into()), collection.parse().unwrap());
-    Request::Archive { source, collection, options }
+    Request::Archive { source, collection, options: Box::new(options) }
 }
 
 pub struct Rig {
@@ -179,6 +181,36 @@ impl Rig {
         self.session().run(request, &Progress::default(), &Cancel::default()).0
     }
 
+    pub fn try_ask<V: Verb>(&self, verb: V) -> Result<V::Reply> {
+        let call = Call { caller: "tester".into(), ..Call::default() };
+        if V::ONLY_LOOKS {
+            verbs::ask(&self.home.looking(), &verb, &call)
+        } else {
+            verbs::ask(&self.session().planner, &verb, &call)
+        }
+    }
+
+    #[track_caller]
+    pub fn ask<V: Verb>(&self, verb: V) -> V::Reply {
+        self.try_ask(verb).unwrap()
+    }
+
+    pub fn cartridges(&self) -> Vec<CartridgeInfo> {
+        self.ask(verbs::Cartridges {}).0
+    }
+
+    pub fn cartridge(&self, barcode: &str) -> CartridgeInfo {
+        self.cartridges().into_iter().find(|cartridge| cartridge.barcode.0 == barcode).unwrap()
+    }
+
+    pub fn mark(&self, barcode: &Barcode, mark: CartridgeMark) {
+        self.ask(verbs::Mark { barcode: barcode.clone(), mark, note: String::new() });
+    }
+
+    pub fn label(&self, barcode: &Barcode, erase: bool) -> Result<verbs::CartridgeList> {
+        self.try_ask(verbs::Relabel { barcodes: vec![barcode.clone()], erase })
+    }
+
     pub fn as_client<T>(&self, work: impl FnOnce(Client<'_>) -> T) -> T {
         let (session, progress, cancel) =
             (self.session(), &Progress::default(), &Cancel::default());
@@ -235,24 +267,24 @@ impl Rig {
 
     /// The cartridges that a healthy recall reads, fullest first.
     pub fn holders(&self) -> Vec<String> {
-        let store = &self.home.store;
-        let entries = store.entries(&COLLECTION.parse().unwrap(), &Selector::default()).unwrap().1;
-        let mut data = Vec::from_iter(store.whereabouts(entries).unwrap().data);
+        let everything =
+            verbs::Where { source: COLLECTION.parse().unwrap(), path: Default::default() };
+        let mut data = Vec::from_iter(self.ask(everything).data);
         data.sort_by_key(|&(_, bytes)| std::cmp::Reverse(bytes));
         data.into_iter().map(|(barcode, _)| barcode.0).collect()
     }
 
     pub fn used(&self) -> Vec<Barcode> {
-        let all = self.home.cartridges().unwrap().into_iter();
+        let all = self.cartridges().into_iter();
         all.filter(|cartridge| cartridge.used_bytes > 0).map(|used| used.barcode).collect()
     }
 
     pub fn state(&self, barcode: &str) -> String {
-        self.home.cartridge(&Barcode(barcode.into())).unwrap().state
+        self.cartridge(barcode).state
     }
 
     pub fn in_state(&self, state: &str) -> Vec<String> {
-        let all = self.home.cartridges().unwrap().into_iter();
+        let all = self.cartridges().into_iter();
         all.filter(|cartridge| cartridge.state == state).map(|found| found.barcode.0).collect()
     }
 
@@ -269,8 +301,8 @@ impl Rig {
     #[track_caller]
     pub fn assert_no_operator_needed(&self) {
         assert_eq!(self.ready_drives().len(), self.serials().len(), "{:#?}", self.drives());
-        for cartridge in self.home.cartridges().unwrap() {
-            assert_eq!(cartridge.place, entail_home::Place::Slot, "{cartridge:?}");
+        for cartridge in self.cartridges() {
+            assert_eq!(cartridge.place, Place::Slot, "{cartridge:?}");
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use entail_api::Urgency;
 use entail_client::{ArchiveOptions, Client, Progress};
-use entail_home::jobs::Request;
+use entail_home::request::{Ground, Request};
 use entail_wave::{Cancel, Usage};
 
 use crate::rig::{
@@ -16,7 +16,9 @@ fn run_together(rig: &Rig, requests: &[Request]) -> Usage {
     let client = Client { planner: &session.planner, progress, cancel };
     std::thread::scope(|scope| {
         for request in requests {
-            scope.spawn(move || assert_eq!(request.run(&rig.home, client).unwrap().problems(), []));
+            scope.spawn(move || {
+                assert_eq!(request.run(Ground::Fore, None, &[], client).unwrap().problems(), [])
+            });
         }
     });
     session.planner.park()
@@ -92,10 +94,10 @@ fn archives_that_name_one_group_lie_on_one_cartridge() {
     let urgency = Urgency::By(due.try_into().unwrap());
     let names = ["a1", "b1", "a2", "b2", "a3", "b3"];
     run_together(&rig, &names.map(|name| request(name, urgency)));
-    let store = &rig.home.store;
     let place = |name: &str| {
-        let entries = store.entries(&name.parse().unwrap(), &Default::default()).unwrap().1;
-        Vec::from_iter(store.whereabouts(entries).unwrap().data.into_keys())
+        let everything =
+            entail_api::verbs::Where { source: name.parse().unwrap(), path: Default::default() };
+        Vec::from_iter(rig.ask(everything).data.into_keys())
     };
     let [a, b] = ["a1", "b1"].map(place);
     assert!(a.len() == 1 && b.len() == 1 && a != b, "{a:?} {b:?}");

@@ -92,7 +92,7 @@ fn assert_resumes(rig: &Rig) {
             rig.home.session(&cancel).unwrap().run(&request, &progress, &cancel).0
         });
         assert_eq!(result.unwrap_err(), Error::Cancelled);
-        assert_eq!((rig.home.store.collections().unwrap().len(), rig.stage_bytes()), (0, 0));
+        assert_eq!((rig.ask(entail_api::verbs::Collections {}).0.len(), rig.stage_bytes()), (0, 0));
     }
     let report = rig.archive();
     assert!(report.resumed_bytes >= 16 << 20, "{report:?}");

@@ -1,26 +1,30 @@
 //! Scrub, repair and rescue.
 
-use std::{collections::HashSet, fs};
+use std::fs;
 
+use entail_api::verbs::{
+    CartridgeMark, Contents, Export, Import, Repair, Repaired, Rescued, Safety, Scrub, Status,
+    Versions,
+};
 use entail_client::ArchiveOptions;
 use entail_home::{Home, RescueOptions};
-use entail_planner::{Rescued, Safety, ScrubOptions};
 use entail_sim::{Effect, Injection, Trigger};
 use entail_wave::{Barcode, Cancel};
 
 use crate::rig::{COLLECTION, MIB, Rig, archive_request, assert_same, files_in};
 
 impl Rig {
-    fn safety(&self) -> Safety {
-        let cartridges = self.home.cartridges().unwrap().into_iter();
-        let present: HashSet<_> =
-            cartridges.filter(|c| c.place.is_at_hand()).map(|c| c.barcode).collect();
-        self.home.store.safety(&present).unwrap()
+    pub fn safety(&self) -> Safety {
+        self.ask(Status {})
+    }
+
+    pub fn repair(&self) -> Repaired {
+        self.ask(Repair::default())
     }
 
     /// The cartridges on which a scrub finds damage.
-    fn scrub(&self, options: &ScrubOptions) -> Vec<String> {
-        let results = self.session().planner.scrub(options, |_| ()).unwrap();
+    pub fn scrub(&self) -> Vec<String> {
+        let results = self.ask(Scrub::default()).0;
         assert!(!results.is_empty());
         results
             .into_iter()
@@ -29,7 +33,15 @@ impl Rig {
             .collect()
     }
 
-    fn without_the_key(&mut self, work: impl FnOnce(&Self)) {
+    /// Exports cartridges, and takes them from the mail slots.
+    pub fn vault(&self, barcodes: &[Barcode]) {
+        for barcode in barcodes {
+            self.ask(Export { barcodes: vec![barcode.clone()] });
+            self.library().take(&barcode.0).unwrap();
+        }
+    }
+
+    pub fn without_the_key(&mut self, work: impl FnOnce(&Self)) {
         let (key_file, path) = (self.home.key_file(), self.home.path.clone());
         let key = fs::read(&key_file).unwrap();
         fs::remove_file(&key_file).unwrap();
@@ -40,7 +52,7 @@ impl Rig {
     }
 
     /// Moves to a new home that has only the key file and the cartridges.
-    fn rescue(&mut self, partial: bool) -> Rescued {
+    pub fn rescue(&mut self, partial: bool) -> Rescued {
         let (old, new) = (self.home.path.clone(), self.scratch().keep().join("home"));
         let options = RescueOptions { from: Some(old), partial, ..RescueOptions::default() };
         let rescued = Home::rescue(&new, &options, &Cancel::default()).unwrap();
@@ -55,12 +67,12 @@ fn a_scrub_finds_a_bad_block_and_a_repair_mends_it_with_no_key() {
     rig.archive_sample("a");
     let victim = rig.holders()[0].clone();
     rig.without_the_key(|rig| {
-        assert_eq!(rig.scrub(&ScrubOptions::default()), [""; 0]);
+        assert_eq!(rig.scrub(), [""; 0]);
         rig.library().corrupt(&victim, None).unwrap();
-        assert_eq!(rig.scrub(&ScrubOptions::default()), [victim.as_str()]);
+        assert_eq!(rig.scrub(), [victim.as_str()]);
         assert_eq!((rig.safety().worst_margin, rig.safety().fragments_to_repair), (Some(0), 1));
-        assert_eq!(rig.session().planner.repair().unwrap().fragments, 1);
-        assert_eq!(rig.scrub(&ScrubOptions::default()), [""; 0]);
+        assert_eq!(rig.repair().fragments, 1);
+        assert_eq!(rig.scrub(), [""; 0]);
         assert_eq!(rig.safety().worst_margin, None);
     });
     assert_eq!(rig.assert_intact().decoded_bytes, 0);
@@ -70,25 +82,15 @@ fn a_scrub_finds_a_bad_block_and_a_repair_mends_it_with_no_key() {
 fn a_scrub_takes_the_longest_unchecked_first_or_what_one_drive_wrote() {
     let rig = Rig::new();
     rig.archive_sample("a");
-    let scrubbed = |options: ScrubOptions| {
-        Vec::from_iter(rig.session().planner.scrub(&options, |_| ()).unwrap())
-    };
+    let scrubbed = |options: Scrub| rig.ask(options).0;
     let oldest = rig.safety().oldest_check.unwrap().0;
-    assert_eq!(
-        scrubbed(ScrubOptions { most_cartridges: Some(1), ..ScrubOptions::default() })[0].barcode,
-        oldest
-    );
-    let (drive, count, _) = rig.home.store.fragments_on(&oldest).unwrap().remove(0);
-    let by_drive = scrubbed(ScrubOptions {
-        drive: Some(drive),
-        cartridges: vec![oldest],
-        ..ScrubOptions::default()
-    });
-    assert_eq!(by_drive[0].sound, count as u64);
-    let long_ago = "2001-01-01T00:00Z".parse().ok();
-    assert!(
-        scrubbed(ScrubOptions { unchecked_since: long_ago, ..ScrubOptions::default() }).is_empty()
-    );
+    assert_eq!(scrubbed(Scrub { limit: Some(1), ..Scrub::default() })[0].barcode, oldest);
+    let written = rig.ask(Contents { barcode: oldest.clone() }).written.remove(0);
+    let by_drive =
+        scrubbed(Scrub { drive: Some(written.drive), barcodes: vec![oldest], ..Scrub::default() });
+    assert_eq!(by_drive[0].sound, written.fragments);
+    let long_ago = "1h".parse().ok();
+    assert!(scrubbed(Scrub { older_than: long_ago, ..Scrub::default() }).is_empty());
 }
 
 #[test]
@@ -97,7 +99,7 @@ fn damage_that_a_recall_meets_is_repaired_next() {
     rig.archive_sample("a");
     rig.library().corrupt(&rig.holders()[0], None).unwrap();
     assert!(rig.assert_intact().decoded_bytes > 0);
-    assert_eq!(rig.session().planner.repair().unwrap().fragments, 1);
+    assert_eq!(rig.repair().fragments, 1);
     assert_eq!(rig.assert_intact().decoded_bytes, 0);
 }
 
@@ -113,7 +115,7 @@ fn repair_restores_the_full_margin_however_often_cartridges_are_lost() {
             left.drain(..m.min(left.len()))
                 .for_each(|lost| rig.library().destroy(&lost.0).unwrap());
             assert!(rig.safety().worst_margin.is_some_and(|margin| margin < m as i64));
-            let repaired = rig.session().planner.repair().unwrap();
+            let repaired = rig.repair();
             assert!(repaired.fragments > 0 && repaired.beyond_repair == 0, "{code}: {repaired:?}");
             assert_eq!(rig.safety().worst_margin, None);
         }
@@ -129,13 +131,12 @@ fn a_vaulted_cartridge_counts_toward_the_margin_until_it_is_lost() {
     let rig = Rig::new();
     rig.archive_sample("a");
     let vaulted = Barcode(rig.holders()[0].clone());
-    rig.session().export(&vaulted).unwrap();
-    rig.library().take(&vaulted.0).unwrap();
+    rig.vault(std::slice::from_ref(&vaulted));
     assert_eq!((rig.safety().worst_margin, rig.safety().vaulted), (None, vec![vaulted.clone()]));
-    assert_eq!(rig.session().planner.repair().unwrap().fragments, 0);
-    rig.session().set_away(&vaulted, Some(entail_planner::Away::Lost)).unwrap();
+    assert_eq!(rig.repair().fragments, 0);
+    rig.mark(&vaulted, CartridgeMark::Lost);
     assert_eq!(rig.safety().worst_margin, Some(0));
-    assert!(rig.session().planner.repair().unwrap().fragments > 0);
+    assert!(rig.repair().fragments > 0);
     rig.assert_survived();
 }
 
@@ -144,7 +145,7 @@ fn what_is_beyond_repair_is_reported() {
     let rig = Rig::new();
     rig.archive_sample("a");
     rig.holders().iter().for_each(|lost| rig.library().destroy(lost).unwrap());
-    let repaired = rig.session().planner.repair().unwrap();
+    let repaired = rig.repair();
     assert!(
         repaired.beyond_repair > 0
             && repaired.reasons.iter().all(|reason| reason.contains("too many"))
@@ -170,7 +171,7 @@ fn rescue_finds_every_version_with_m_cartridges_gone_and_the_archive_goes_on() {
     for (number, files) in (1..).zip(&versions) {
         assert_same(&rig.recall(&format!("{COLLECTION}@{number}")).1, files);
     }
-    assert!(rig.session().planner.repair().unwrap().fragments > 0);
+    assert!(rig.repair().fragments > 0);
     rig.put("d", MIB);
     assert_eq!(rig.archive().sent_bytes, MIB as u64);
     assert_eq!(rig.rescue(false).versions.len(), 4);
@@ -187,7 +188,7 @@ fn rescue_steps_over_torn_passes_and_a_damaged_index() {
         rig.inject(Injection::new(effect, Trigger::AfterWrites(3)));
         rig.archive_sample(&format!(
             "{}",
-            rig.home.store.versions(&COLLECTION.parse().unwrap()).unwrap().len()
+            rig.ask(Versions { collection: COLLECTION.parse().unwrap(), branch: None }).0.len()
         ));
     }
     rig.library().corrupt(&first.barcode.0, first.last_index).unwrap();
@@ -228,17 +229,17 @@ fn versions_of_two_catalogues_with_one_number_are_both_rescued() {
     let first = files_in(&rig.source);
     // A catalogue that knows nothing of the first cartridges starts the collection again.
     let used = rig.used();
-    used.iter().for_each(|barcode| _ = rig.session().export(barcode).unwrap());
+    rig.ask(Export { barcodes: used.clone() });
     rig.run(&archive_request(&rig.source, "other", Default::default())).unwrap();
     rig.rescue(false);
     rig.put("b", 5);
     rig.archive();
-    rig.session().import(&used).unwrap();
-    let refusal = rig.session().label(&used[0], true).unwrap_err();
+    rig.ask(Import { barcodes: used.clone() });
+    let refusal = rig.label(&used[0], true).unwrap_err();
     assert!(refusal.to_string().contains("never overwritten"), "{refusal}");
     let versions = rig.rescue(false).versions;
-    let rival = versions.iter().find(|version| version.collection.contains('~')).unwrap();
-    assert_same(&rig.recall(&rival.collection).1, &first);
+    let rival = versions.iter().find(|version| version.branch.starts_with("rescued/")).unwrap();
+    assert_same(&rig.recall(&format!("{COLLECTION}@{}", rival.branch)).1, &first);
     rig.assert_intact();
 }
 
@@ -274,12 +275,12 @@ fn a_nightly_scrub_moves_on_from_a_cartridge_that_is_missing() {
     rig.archive_sample("a");
     let lost = rig.safety().oldest_check.unwrap().0;
     rig.library().destroy(&lost.0).unwrap();
-    let options = ScrubOptions { most_cartridges: Some(1), ..ScrubOptions::default() };
-    let results = rig.session().planner.scrub(&options, |_| ()).unwrap();
+    let options = Scrub { limit: Some(1), ..Scrub::default() };
+    let results = rig.ask(options).0;
     assert!(
         results.len() == 2 && results[0].sound > 0 && results[1].barcode == lost,
         "{results:?}"
     );
-    let options = ScrubOptions { drive: Some("nobody".into()), ..ScrubOptions::default() };
-    assert!(rig.session().planner.scrub(&options, |_| ()).is_err());
+    let options = Scrub { drive: Some("nobody".into()), ..Scrub::default() };
+    assert!(rig.try_ask(options).is_err());
 }

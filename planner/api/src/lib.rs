@@ -197,8 +197,11 @@ pub trait Commit: Send + Sync {
     /// `split` counts in the policy's splits, and is 0 if there are none.
     fn upload(&self, split: usize) -> Result<Inlet>;
 
+    /// Whether one of this commit's own uploads made a part.
+    fn has_sealed(&self, part: &Part) -> bool;
+
     /// For each probe, content with it that the collection or this commit has, and can give back.
-    fn find(&self, probes: &[Probe]) -> Result<Vec<Vec<Content>>>;
+    fn find(&self, probes: &[Probe]) -> Result<Vec<Option<Content>>>;
 
     /// Batches may come in any order. By number, and within each, they are in path order.
     fn record(&self, batch: u64, changes: Vec<(Entry, Option<Replaced>)>) -> Result<()>;

@@ -112,7 +112,7 @@ impl Policy {
                 .max_by_key(|(_, split)| &split.folder),
         };
         found.map(|(number, _)| number).ok_or_else(|| {
-            let names = Vec::from_iter(numbered.map(|(_, split)| split.name.as_str())).join(", ");
+            let names = Vec::from_iter(self.splits.iter().map(|split| split.name.as_str())).join(", ");
             format!("it is in none of the collection's splits ({names}); give it one with --split or --manifest")
         })
     }

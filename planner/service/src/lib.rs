@@ -1,49 +1,70 @@
 //! The planner: the catalogue, the keys, and what goes on which cartridge when.
 //!
-//! A [`Store`] is the catalogue with its keys, and answers questions. A [`Service`] adds a node, and
-//! moves data. A commit's tiles wait in the node's stage until the [`writer`] makes a pass of them.
-//! A [`recall`] turns parts into reads, and turns to parity for what comes back missed. Both get
-//! their drives through the [`scheduler`].
+//! A [`Store`] is the catalogue with its keys. A [`Service`] adds a node, and moves data. A
+//! [`commit`]'s tiles wait in the node's stage until the [`writer`] makes a [`pass`] of them, on
+//! cartridges that the collection's [`layout`] allows. A [`recall`] turns parts into reads, and turns to
+//! parity for what comes back missed. Both get their drives through the [`scheduler`]. Every other verb
+//! starts in [`answer`].
 
+pub mod admin;
+mod answer;
 mod catalogue;
 mod commit;
-pub mod keyfile;
+mod errand;
+mod extract;
+mod history;
+mod jobs;
+mod layout;
 mod locate;
+mod model;
 mod pass;
 mod recall;
+mod records;
+mod redact;
 mod rescue;
 mod runs;
 mod scheduler;
+mod standing;
 mod store;
+mod turns;
 mod upkeep;
 mod writer;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
-pub use catalogue::{Away, Cartridge, CartridgeState, JobState};
+pub use catalogue::{Away, Cartridge, CartridgeState, Catalogue, JobState};
 use entail_api::{
-    CollectionName, Commit, CommitOptions, Known, Planner, Recall, Result, Selector, Sorted,
-    Urgency, Version, VersionRef,
+    Call, Commit, CommitOptions, Known, Onto, Planner, Recall, Result, Selector, Sorted, Source,
+    Urgency, Version, failed,
 };
 use entail_codec::{
     entry::{Entry, EntryPath},
     stripe::Code,
 };
 use entail_wave::{Node, Usage};
-pub use locate::Whereabouts;
-pub use rescue::Rescued;
-pub use store::{Job, Store};
-pub use upkeep::{Repaired, Safety, ScrubOptions, ScrubResult};
+pub use jobs::Job;
+use parking_lot::Mutex;
+pub use standing::Survey;
+pub use store::Store;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
+    /// For collections that have none of their own.
     pub code: Code,
     pub xorb_bytes: u32,
     pub stage_bytes: u64,
+    /// A file outside the catalogue, by which an old copy of the catalogue is known for what it is.
+    pub high_water: PathBuf,
 }
 
 /// Reaches the node. It is not called until a job needs one.
 pub type Connect = Box<dyn Fn() -> Result<Arc<dyn Node>> + Send + Sync>;
+/// Sees where the cartridges are, without taking the drives.
+pub type Surveyor = Box<dyn Fn() -> Result<Survey> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Service(Arc<Shared>);
@@ -52,8 +73,13 @@ struct Shared {
     store: Arc<Store>,
     settings: Settings,
     connect: Connect,
+    surveyor: Option<Surveyor>,
     link: OnceLock<Result<Link>>,
-    turns: commit::Turns,
+    turns: Arc<turns::Turns>,
+    /// For each collection, the first ordinal that no path has had.
+    ordinals: Mutex<HashMap<String, u64>>,
+    /// Held by whatever moves fragments, or changes what is live.
+    upkeep: Mutex<()>,
 }
 
 /// The node, and the two queues in front of it.
@@ -64,23 +90,38 @@ struct Link {
 }
 
 impl Service {
-    /// No other service may be running on the same catalogue.
-    pub fn new(store: Arc<Store>, settings: Settings, connect: Connect) -> Self {
-        Self(Arc::new(Shared {
-            store,
-            settings,
-            connect,
-            link: OnceLock::new(),
-            turns: Default::default(),
-        }))
+    /// One that only looks may share a catalogue with any other. With no `surveyor`, the node is asked.
+    pub fn new(
+        store: Arc<Store>,
+        settings: Settings,
+        connect: Connect,
+        surveyor: Option<Surveyor>,
+    ) -> Self {
+        let (link, turns, ordinals, upkeep) = Default::default();
+        Self(Arc::new(Shared { store, settings, connect, surveyor, link, turns, ordinals, upkeep }))
+    }
+
+    /// Clears up after the last service that wrote. No other that writes may be running.
+    pub fn take_over(&self) -> Result<()> {
+        let Shared { store, settings, .. } = &*self.0;
+        let mut db = store.catalogue.db();
+        if pass::high_water(settings) > db.last_stripe()? {
+            db.set_lag(catalogue::Lag::Behind)?;
+        }
+        db.withdraw_proposals()?;
+        let called = db.cartridges()?.into_iter().filter(|c| c.away == Some(Away::Called));
+        called
+            .into_iter()
+            .try_for_each(|c| db.save_cartridge(&Cartridge { away: Some(Away::Vaulted), ..c }))
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.0.store
     }
 
     /// Has every cartridge put away, and says what the node has used since the last call.
     pub fn park(&self) -> Usage {
-        match self.0.link.get() {
-            Some(Ok(link)) => link.scheduler.park(),
-            _ => Usage::default(),
-        }
+        self.0.linked().map_or_else(Usage::default, |link| link.scheduler.park())
     }
 }
 
@@ -89,56 +130,71 @@ impl Shared {
         let link = self.link.get_or_init(|| {
             let node = (self.connect)()?;
             let scheduler = scheduler::Scheduler::new(node.clone(), self.store.block_size())?;
-            let (store, settings) = (self.store.clone(), self.settings);
-            let passes =
-                pass::Passes { store, settings, node: node.clone(), scheduler: scheduler.clone() };
+            let passes = pass::Passes {
+                store: self.store.clone(),
+                settings: self.settings.clone(),
+                node: node.clone(),
+                scheduler: scheduler.clone(),
+                one_at_a_time: Mutex::default(),
+            };
             Ok(Link { writer: writer::Writer::start(passes)?, node, scheduler })
         });
         link.as_ref().map_err(Clone::clone)
     }
+
+    /// Those that are not before `from`.
+    fn entries(
+        &self,
+        source: &Source,
+        selector: &Selector,
+        from: &EntryPath,
+    ) -> Result<(Version, Sorted<Entry>)> {
+        if !selector.is_plain() {
+            return Err(failed("a span or a sample is only for an extract; see 'entail freeze'"));
+        }
+        let (version, entries) = match source {
+            Source::Version(version) => {
+                history::entries(&self.store, version, selector.roots(), from)?
+            }
+            Source::Extract(citation) => {
+                extract::entries(&self.store, citation, selector.roots(), from)?
+            }
+        };
+        let selector = selector.clone();
+        let wanted =
+            move |entry: &Result<Entry>| entry.as_ref().map_or(true, |e| selector.matches(e));
+        Ok((version, Box::new(entries.filter(wanted))))
+    }
+
+    /// If the node has been reached already.
+    fn linked(&self) -> Option<&Link> {
+        self.link.get()?.as_ref().ok()
+    }
 }
 
 impl Planner for Service {
-    fn entries(
-        &self,
-        version: &VersionRef,
-        selector: &Selector,
-    ) -> Result<(Version, Sorted<Entry>)> {
-        self.0.store.entries(version, selector)
+    fn entries(&self, source: &Source, selector: &Selector) -> Result<(Version, Sorted<Entry>)> {
+        self.0.entries(source, selector, &EntryPath::default())
     }
 
-    fn known(&self, collection: &CollectionName, under: &EntryPath) -> Result<Sorted<Known>> {
-        runs::known(&self.0.store, collection, under, || {
-            let lost: Vec<_> = self
-                .0
-                .store
-                .cartridges()?
-                .into_iter()
-                .filter(|c| c.away == Some(Away::Lost))
-                .collect();
-            let reachable = self
-                .0
-                .link()?
-                .scheduler
-                .inventory()?
-                .cartridges
-                .into_iter()
-                .map(|(barcode, _)| barcode);
-            Ok(reachable
-                .filter(|barcode| !lost.iter().any(|lost| lost.barcode == *barcode))
-                .collect())
-        })
+    fn known(&self, onto: &Onto, under: &EntryPath) -> Result<Sorted<Known>> {
+        commit::known(&self.0, onto, under)
     }
 
-    fn begin(
-        &self,
-        collection: &CollectionName,
-        options: CommitOptions,
-    ) -> Result<Box<dyn Commit>> {
-        Ok(Box::new(commit::Draft::begin(self.0.clone(), collection, options)?))
+    fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>> {
+        Ok(Box::new(commit::Draft::begin(self.0.clone(), onto, options, call)?))
     }
 
     fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>> {
-        Ok(Box::new(recall::Session::new(self.0.clone(), urgency)))
+        Ok(Box::new(recall::Session::new(self.0.clone(), urgency).patient()))
+    }
+
+    fn call(
+        &self,
+        verb: &str,
+        request: serde_json::Value,
+        call: &Call,
+    ) -> Result<serde_json::Value> {
+        entail_api::verbs::dispatch(self, verb, request, call)
     }
 }

@@ -1,16 +1,12 @@
 //! From a place in a strand to a place in a stripe.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use entail_api::{Result, failed};
-use entail_codec::{StrandId, chunk::Part, entry::Entry};
-use entail_wave::Barcode;
-use serde::Serialize;
+use entail_api::Result;
+use entail_codec::{StrandId, chunk::Part};
+use itertools::Itertools;
 
-use crate::{Store, catalogue::StoredStripe};
+use crate::{Store, catalogue::StoredStripe, standing::Standing};
 
 /// Enough for a terabyte.
 const PIECES_CACHED: usize = 1 << 16;
@@ -24,6 +20,12 @@ pub struct Place {
     pub start: u32,
     /// How far the strand goes on there.
     pub bytes: u64,
+}
+
+impl Place {
+    pub fn in_xorb(&self) -> Range<u32> {
+        self.start..self.start + self.bytes as u32
+    }
 }
 
 pub struct Locator {
@@ -46,88 +48,120 @@ impl Locator {
         })
     }
 
-    /// `None` if that byte is not verified on tape.
+    /// `None` if that byte is not live and verified on tape.
     pub fn find(&mut self, strand: StrandId, offset: u64) -> Result<Option<Place>> {
         if let Some(place) = self.cached(strand, offset) {
             return Ok(Some(place));
         }
-        let Some(stripe) = self.store.catalogue.db().stripe_before(strand, offset)?.map(Arc::new)
-        else {
+        let mut db = self.store.catalogue.db();
+        let Some(found) = db.pieces_of(strand, &(offset..offset + 1))?.pop() else {
             return Ok(None);
         };
         if self.pieces.len() > PIECES_CACHED {
             self.pieces.clear();
         }
-        for (member, table) in stripe.stripe.xorbs.iter().enumerate() {
-            let mut start = 0;
-            for piece in table {
-                let bytes = piece.range.end - piece.range.start;
-                let place = Place { stripe: stripe.clone(), member, start, bytes };
-                self.pieces.insert((piece.strand, piece.range.start), place);
-                start += bytes as u32;
-            }
+        let stripe = Arc::new(db.stripe(found.stripe)?);
+        for piece in db.pieces_in(found.stripe)? {
+            let place = Place {
+                stripe: stripe.clone(),
+                member: piece.member,
+                start: piece.at,
+                bytes: piece.bytes(),
+            };
+            self.pieces.insert((piece.strand, piece.range.start), place);
         }
         Ok(self.cached(strand, offset))
     }
 
-    /// Visits the places of all of `parts`, and returns false at the first that has none.
-    pub fn visit(&mut self, parts: &[Part], mut visit: impl FnMut(&Place, u64)) -> Result<bool> {
+    /// Visits the places of a range, each with its offset in the strand, and returns false at the first
+    /// byte that has none.
+    pub fn visit(
+        &mut self,
+        strand: StrandId,
+        mut range: Range<u64>,
+        mut visit: impl FnMut(Place, u64),
+    ) -> Result<bool> {
+        while !range.is_empty() {
+            let Some(place) = self.find(strand, range.start)? else { return Ok(false) };
+            let bytes = place.bytes.min(range.end - range.start);
+            visit(Place { bytes, ..place }, range.start);
+            range.start += bytes;
+        }
+        Ok(true)
+    }
+
+    pub fn visit_parts(&mut self, parts: &[Part], mut visit: impl FnMut(Place)) -> Result<bool> {
         for part in parts {
-            let mut range = part.strand_range();
-            while !range.is_empty() {
-                let Some(place) = self.find(part.strand, range.start)? else { return Ok(false) };
-                visit(&place, place.bytes.min(range.end - range.start));
-                range.start += place.bytes;
+            if !self.visit(part.strand, part.strand_range(), |place, _| visit(place))? {
+                return Ok(false);
             }
         }
         Ok(true)
     }
 
-    /// Whether every member of every stripe of `parts` is on a `present` cartridge, undamaged.
-    pub fn is_safe(&mut self, parts: &[Part], present: &HashSet<Barcode>) -> Result<bool> {
-        let mut safe = true;
-        let found = self.visit(parts, |Place { stripe, .. }, _| {
-            safe &= stripe.damaged.is_empty()
-                && stripe.locations.iter().flatten().all(|at| present.contains(&at.barcode));
-        })?;
-        Ok(found && safe)
+    /// Whether every stripe of `parts` has its full margin, and every key is there.
+    pub fn is_safe(&mut self, parts: &[Part], standing: &Standing) -> Result<bool> {
+        let tree = self.store.keys()?;
+        let mut safe = parts.iter().all(|part| tree.is_live(part.leaf));
+        Ok(self.visit_parts(parts, |place| safe &= standing.lacking(&place.stripe).is_empty())?
+            && safe)
     }
 }
 
-/// The cartridges that some content depends on.
-#[derive(Debug, Default, Serialize)]
-pub struct Whereabouts {
-    /// Those that a healthy recall reads, and how many sealed bytes on each.
-    pub data: BTreeMap<Barcode, u64>,
-    /// The others in its stripes, from which it would be rebuilt.
-    pub rebuild: BTreeSet<Barcode>,
-}
+/// Ranges of strands, joined as they come.
+#[derive(Default)]
+pub struct Ranges(pub Vec<(StrandId, Range<u64>)>);
 
-impl Store {
-    pub fn whereabouts(
-        self: &Arc<Self>,
-        entries: impl Iterator<Item = Result<Entry>>,
-    ) -> Result<Whereabouts> {
-        let (mut found, mut locator) = (Whereabouts::default(), Locator::new(self.clone()));
-        let mut note = |place: &Place, bytes| {
-            for (member, location) in place.stripe.locations.iter().enumerate() {
-                let Some(location) = location else { continue };
-                if member == place.member {
-                    *found.data.entry(location.barcode.clone()).or_default() += bytes;
-                } else {
-                    found.rebuild.insert(location.barcode.clone());
-                }
-            }
-        };
-        for entry in entries {
-            if !entry?
-                .content()
-                .map_or(Ok(true), |content| locator.visit(&content.parts, &mut note))?
-            {
-                return Err(failed("the catalogue has lost track of some stripes"));
-            }
+impl Ranges {
+    /// It joins one of the last `reach` if it can.
+    fn join(&mut self, strand: StrandId, range: Range<u64>, reach: usize) {
+        let mut recent = self.0.iter_mut().rev().take(reach);
+        match recent.find(|(id, last)| *id == strand && last.end == range.start) {
+            Some((_, last)) => last.end = range.end,
+            None => self.0.push((strand, range)),
         }
-        found.rebuild.retain(|barcode| !found.data.contains_key(barcode));
-        Ok(found)
+    }
+
+    /// It keeps its place in the order.
+    pub fn append(&mut self, strand: StrandId, range: Range<u64>) {
+        self.join(strand, range, 1);
+    }
+
+    /// Several threads' strands take turns, so each may join one that is a little further back.
+    pub fn add(&mut self, parts: &[Part]) {
+        parts.iter().for_each(|part| self.join(part.strand, part.strand_range(), 8));
+    }
+
+    /// For each strand: ascending and apart.
+    pub fn by_strand(&self) -> BTreeMap<StrandId, Vec<Range<u64>>> {
+        let mut strands = BTreeMap::<_, Vec<_>>::new();
+        self.0
+            .iter()
+            .for_each(|(strand, range)| strands.entry(*strand).or_default().push(range.clone()));
+        let join = |a: Range<u64>, b: Range<u64>| {
+            if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) }
+        };
+        let tidy =
+            |ranges| entail_policy::without_repeats(ranges).into_iter().coalesce(join).collect();
+        strands.into_iter().map(|(strand, ranges)| (strand, tidy(ranges))).collect()
+    }
+
+    /// In the same order, but with no byte twice.
+    pub fn once_each(&self) -> Vec<(StrandId, Range<u64>)> {
+        let (mut seen, mut fresh) = (BTreeMap::<(StrandId, u64), u64>::new(), Vec::new());
+        for (strand, range) in &self.0 {
+            let before = seen.range((*strand, 0)..(*strand, range.start)).next_back();
+            let (mut from, first) =
+                (before.map_or(0, |(_, &end)| end).max(range.start), fresh.len());
+            for (&(_, start), &end) in seen.range((*strand, range.start)..(*strand, range.end)) {
+                fresh.extend((from < start).then_some((*strand, from..start)));
+                from = end;
+            }
+            fresh.extend((from < range.end).then_some((*strand, from..range.end)));
+            seen.extend(
+                fresh[first..].iter().map(|(strand, range)| ((*strand, range.start), range.end)),
+            );
+        }
+        fresh
     }
 }

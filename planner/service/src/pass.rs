@@ -1,22 +1,20 @@
-//! Puts one pass on the open cohort. A cartridge that fills or fails is replaced, and its stripes
+//! Puts one pass on an open cohort. A cartridge that fills or fails is replaced, and its stripes
 //! carry on on the next.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use entail_api::{Result, failed};
-use entail_codec::{StripeId, chunk::Part, stripe::Stripe};
+use entail_codec::{Digest, StripeId, chunk::Part, stripe::Stripe};
 use entail_policy::Lane;
-use entail_wave::{
-    Barcode, Cause, Failure, Member, Node, StripePlan, TILE_BYTES, Tile, WriteMount, WriteWave,
-};
+use entail_wave::{Barcode, Cause, Failure, Member, Node, StripePlan, Tile, WriteMount, WriteWave};
+use parking_lot::Mutex;
 
 use crate::{
-    Away, Cartridge, CartridgeState, Settings, Store,
-    catalogue::{Db, Location, StoredStripe},
+    Cartridge, CartridgeState, Settings, Store,
+    catalogue::{Db, Location, Piece, StoredStripe, now},
+    layout::{Layout, Taken},
     scheduler::{Scheduler, Ticket},
+    standing::Survey,
 };
 
 /// More than this in one pass points to the drives, and going on would spoil every blank.
@@ -27,61 +25,113 @@ pub struct Passes {
     pub settings: Settings,
     pub node: Arc<dyn Node>,
     pub scheduler: Arc<Scheduler>,
+    /// Held while cartridges have on them what the catalogue does not.
+    pub one_at_a_time: Mutex<()>,
+}
+
+/// What one pass is for, and on whose behalf.
+pub struct Order<'a> {
+    pub ticket: &'a Ticket,
+    pub lane: Lane,
+    pub layout: &'a Layout,
 }
 
 /// How far a pass has got.
 struct Progress {
     stripes: Vec<StripePlan>,
+    sources: Vec<(Vec<Tile>, Digest)>,
     /// By stripe and member.
     locations: Vec<Vec<Option<Location>>>,
     /// By member: the stripes whose fragment is still to be written.
     pending: Vec<Vec<usize>>,
     /// The stripes before this are in the catalogue.
     recorded: usize,
-    /// Which member each cartridge has taken. It may take no other. One that held a member before the pass may take none.
-    members: HashMap<Barcode, Option<usize>>,
+    taken: Taken,
     refused: HashMap<Barcode, Failure>,
 }
 
+/// The number of the last stripe that this home is known to have recorded.
+pub fn high_water(settings: &Settings) -> i64 {
+    std::fs::read_to_string(&settings.high_water)
+        .ok()
+        .and_then(|text| text.trim().parse().ok())
+        .unwrap_or(0)
+}
+
 impl Passes {
-    /// For each data member. It only guides placement, so an unreadable catalogue counts as empty.
-    pub fn cohort_used_bytes(&self) -> Vec<u64> {
-        let cartridges = self.store.cartridges().unwrap_or_default();
-        let used = |member| {
-            cartridges.iter().find(|c| c.member == Some(member)).map_or(0, |c| c.used_bytes)
-        };
-        (0..self.settings.code.k()).map(used).collect()
+    /// Refuses to put on a real cartridge what one lost file would make unreadable.
+    pub fn check_custody(&self) -> Result<()> {
+        let inventory = self.scheduler.inventory()?;
+        if inventory.libraries.is_empty() {
+            return Err(failed("no node has joined the planner; start 'entail node'"));
+        }
+        if Survey::from(&inventory).simulated { Ok(()) } else { self.store.keyring.check_custody() }
     }
 
-    /// `runs` has the tiles for each data member. `before_recording` is called before any stripe
+    /// For each data member. It only guides placement, so an unreadable catalogue counts as empty.
+    pub fn used_bytes(&self, layout: &Layout) -> Vec<u64> {
+        let cartridges = self.store.cartridges().unwrap_or_default();
+        let seated = |member| {
+            cartridges.iter().find(|c| c.member == Some(member) && c.cohort == layout.cohort)
+        };
+        (0..layout.code.k()).map(|member| seated(member).map_or(0, |c| c.used_bytes)).collect()
+    }
+
+    /// Writes new stripes. `runs` has the xorbs for each data member, and the nth of each go in the nth
+    /// stripe. `sources` are as in [`WriteWave`]. `before_recording` is called before any stripe
     /// enters the catalogue.
     pub fn write(
         &self,
-        ticket: &Ticket,
-        lane: Lane,
-        runs: &[Vec<Tile>],
-        roots: &[Part],
+        order: &Order<'_>,
+        runs: &[Vec<Vec<Tile>>],
+        anchors: &[Part],
+        sources: Vec<(Vec<Tile>, Digest)>,
         before_recording: impl Fn() -> Result<()>,
     ) -> Result<()> {
-        let progress = Progress::new(self.stripes(runs, roots), |stripe, member| {
+        let stripe = |number| {
+            let xorbs: Vec<Vec<Tile>> =
+                Vec::from_iter(runs.iter().map(|run| run.get(number).cloned().unwrap_or_default()));
+            let starts_here = |anchor: &&Part| {
+                let holds = |tile: &Tile| {
+                    (tile.offset..tile.offset + u64::from(tile.bytes)).contains(&anchor.offset)
+                };
+                xorbs.iter().flatten().any(|tile| tile.strand == anchor.strand && holds(tile))
+            };
+            let anchors = anchors.iter().filter(starts_here).cloned().collect();
+            StripePlan::new(StripeId(rand::random()), order.layout.code, xorbs, anchors)
+        };
+        let stripes = (0..runs.iter().map(Vec::len).max().unwrap_or(0)).map(stripe).collect();
+        let mut progress = Progress::new(stripes, |stripe, member| {
             member >= stripe.stripe.code.k() || !stripe.tiles[member].is_empty()
         });
+        progress.sources = sources;
         let record = |db: &mut Db<'_>, _, stripe: &Stripe, locations: &[Option<Location>]| {
-            db.add_stripe(stripe, locations, jiff::Timestamp::now().as_second()).map(drop)
+            let number = db.add_stripe(stripe, locations, now())?;
+            Piece::all(number, stripe).try_for_each(|piece| db.map(&piece, |_| false))
         };
-        self.carry_out(ticket, lane, progress, before_recording, record)
+        self.carry_out(order, progress, before_recording, record)
     }
 
-    /// Writes rebuilt members, each on a cartridge that has no other member of its stripe.
+    /// Writes rebuilt members, each in a domain that has no other member of its stripe. The other
+    /// members of all the stripes must be in the same domains.
     pub fn rewrite(
         &self,
-        ticket: &Ticket,
+        order: &Order<'_>,
         plans: Vec<(StripePlan, Arc<StoredStripe>)>,
     ) -> Result<()> {
         let (plans, stored): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
         let mut progress = Progress::new(plans, |stripe, member| !stripe.tiles[member].is_empty());
-        for location in stored.iter().flat_map(|stripe| &stripe.locations).flatten() {
-            progress.members.insert(location.barcode.clone(), None);
+        let cartridges: HashMap<_, _> =
+            self.store.cartridges()?.into_iter().map(|c| (c.barcode.clone(), c)).collect();
+        for (member, Location { barcode, .. }) in stored.iter().flat_map(|stripe| stripe.members())
+        {
+            progress.taken.cartridges.insert(barcode.clone(), None);
+            let domain = cartridges.get(barcode).and_then(|c| order.layout.domain(member, c));
+            let stays = progress.pending[member].is_empty();
+            progress
+                .taken
+                .domains
+                .extend(domain.filter(|_| stays).map(|domain| (domain.clone(), member)));
         }
         let record = |db: &mut Db<'_>, at: usize, _: &Stripe, locations: &[Option<Location>]| {
             let mut moved = locations
@@ -90,20 +140,20 @@ impl Passes {
                 .filter_map(|(member, new)| Some((member, new.as_ref()?)));
             moved.try_for_each(|(member, new)| db.note_sound(stored[at].number, member, new))
         };
-        self.carry_out(ticket, Lane::Maintenance, progress, || Ok(()), record)
+        self.carry_out(order, progress, || Ok(()), record)
     }
 
     /// `record` is called for each stripe once all that was to be written of it has verified.
     fn carry_out(
         &self,
-        ticket: &Ticket,
-        lane: Lane,
+        order: &Order<'_>,
         mut progress: Progress,
         before_recording: impl Fn() -> Result<()>,
         record: impl Fn(&mut Db<'_>, usize, &Stripe, &[Option<Location>]) -> Result<()>,
     ) -> Result<()> {
+        let _alone = self.one_at_a_time.lock();
         while progress.recorded < progress.stripes.len() {
-            let mut cohort = self.choose(&mut progress)?;
+            let mut cohort = self.choose(order.layout, &mut progress)?;
             let mount = |(member, cartridge): &(usize, Cartridge)| WriteMount {
                 volume: cartridge.volume(),
                 end_block: cartridge.end_block,
@@ -113,20 +163,21 @@ impl Passes {
                     .map(|&stripe| Member { stripe, member: *member })
                     .collect(),
             };
-            let mounts = cohort.iter().map(mount).collect();
             let wave = WriteWave {
                 block_size: self.store.block_size(),
+                mounts: cohort.iter().map(mount).collect(),
                 stripes: progress.stripes.clone(),
-                mounts,
+                sources: progress.sources.clone(),
             };
             let bytes = |Member { stripe, member }: &Member| {
                 u64::from(wave.stripes[*stripe].stripe.member_bytes(*member))
             };
             let most_bytes =
                 wave.mounts.iter().map(|mount| mount.fragments.iter().map(bytes).sum()).max();
-            let report = ticket.write(lane, wave, most_bytes.unwrap_or(0));
+            let report = order.ticket.write(order.lane, wave, most_bytes.unwrap_or(0));
             for (stripe, digests) in progress.stripes.iter_mut().zip(report.digests) {
-                stripe.stripe.digests = digests.unwrap_or_default();
+                stripe.stripe.digests =
+                    digests.unwrap_or(std::mem::take(&mut stripe.stripe.digests));
             }
             let mut result = Ok(());
             for ((member, cartridge), pass) in cohort.iter_mut().zip(report.passes) {
@@ -136,107 +187,42 @@ impl Passes {
             let whole =
                 progress.pending.iter().filter_map(|stripes| stripes.first().copied()).min();
             let whole = whole.unwrap_or(progress.stripes.len());
-            self.store.catalogue.transaction(|db| {
-                for (_, cartridge) in &cohort {
-                    db.save_cartridge(cartridge)?;
-                    let refusal = progress.refused.get(&cartridge.barcode);
-                    if let Some(gone) = refusal
-                        .filter(|refusal| matches!(refusal.cause, Cause::Foreign | Cause::Erased))
-                    {
-                        db.note_damage(&cartridge.barcode, None, &gone.message)?;
-                    }
+            let last_stripe = self.store.catalogue.transaction(|db| {
+                progress.save(db, &cohort)?;
+                for at in progress.recorded..whole {
+                    record(db, at, &progress.stripes[at].stripe, &progress.locations[at])?;
                 }
-                (progress.recorded..whole).try_for_each(|at| {
-                    record(db, at, &progress.stripes[at].stripe, &progress.locations[at])
-                })
+                db.last_stripe()
             })?;
+            // It is only a second line of defence, so a full disk does not matter.
+            std::fs::write(&self.settings.high_water, format!("{last_stripe}\n")).ok();
             progress.recorded = whole;
             result?;
         }
         Ok(())
     }
 
-    /// The nth xorb of each run goes in the nth stripe.
-    fn stripes(&self, runs: &[Vec<Tile>], roots: &[Part]) -> Vec<StripePlan> {
-        let xorb_tiles = self.settings.xorb_bytes as usize / TILE_BYTES;
-        let count = runs.iter().map(|tiles| tiles.len().div_ceil(xorb_tiles)).max().unwrap_or(0);
-        let stripe = |number| {
-            let xorb = |tiles: &Vec<Tile>| {
-                tiles.chunks(xorb_tiles).nth(number).unwrap_or_default().to_vec()
-            };
-            let xorbs: Vec<_> = runs.iter().map(xorb).collect();
-            let starts_here = |root: &&Part| {
-                let holds = |tile: &Tile| {
-                    (tile.offset..tile.offset + u64::from(tile.bytes)).contains(&root.offset)
-                };
-                xorbs.iter().flatten().any(|tile| tile.strand == root.strand && holds(tile))
-            };
-            let roots = roots.iter().filter(starts_here).cloned().collect();
-            StripePlan::new(StripeId(rand::random()), self.settings.code, xorbs, roots)
-        };
-        (0..count).map(stripe).collect()
-    }
-
     /// A cartridge for each member that has fragments to write. Its label is in the catalogue before
     /// it is on tape, so that a kill in between leaves nothing that looks foreign.
-    fn choose(&self, progress: &mut Progress) -> Result<Vec<(usize, Cartridge)>> {
-        let mut reachable: Vec<_> =
-            self.scheduler.inventory()?.cartridges.into_iter().map(|(code, _)| code).collect();
-        reachable.retain(|barcode| !progress.refused.contains_key(barcode));
-        reachable.sort();
-        let width = progress.pending.len();
+    fn choose(&self, layout: &Layout, progress: &mut Progress) -> Result<Vec<(usize, Cartridge)>> {
+        let inventory = self.scheduler.inventory()?;
+        let mut reachable = Vec::from_iter(inventory.cartridges());
+        reachable.retain(|(barcode, _)| !progress.refused.contains_key(barcode));
+        // Parity first: with too few drives, the digests that cost most then come for nothing.
+        let members = (0..progress.pending.len()).rev();
+        let members =
+            Vec::from_iter(members.filter(|&member| !progress.pending[member].is_empty()));
         self.store.catalogue.transaction(|db| {
-            let mut known = db.cartridges()?;
-            let listed: HashSet<_> =
-                known.iter().map(|cartridge| cartridge.barcode.clone()).collect();
-            let mut blanks = reachable.iter().filter(|barcode| !listed.contains(barcode));
-            let usable = |c: &Cartridge| {
-                c.state == CartridgeState::Open
-                    && c.away != Some(Away::Lost)
-                    && reachable.binary_search(&c.barcode).is_ok()
-            };
-            for gone in known.iter_mut().filter(|c| {
-                c.member.is_some_and(|member| {
-                    member >= self.settings.code.width().max(width)
-                        || !usable(c)
-                        || progress.pending.get(member).is_some_and(|left| !left.is_empty())
-                            && !progress.may_take(c, member)
-                })
-            }) {
-                gone.member = None;
-                db.save_cartridge(gone)?;
-            }
-            let mut cohort = Vec::new();
-            // Parity first: with too few drives, the digests that cost most then come for nothing.
-            for member in (0..width).rev().filter(|&member| !progress.pending[member].is_empty()) {
-                let free =
-                    |c: &Cartridge| usable(c) && c.member.is_none() && progress.may_take(c, member);
-                let found = known
-                    .iter()
-                    .position(|c| c.member == Some(member))
-                    .or_else(|| known.iter().position(free));
-                let mut cartridge = match (found, found.is_none().then(|| blanks.next()).flatten())
-                {
-                    (Some(at), _) => known.remove(at),
-                    (_, Some(barcode)) => Cartridge::blank(barcode.clone()),
-                    _ => return Err(progress.no_blank(self.settings)),
-                };
-                if cartridge.member.replace(member).is_none() {
-                    db.save_cartridge(&cartridge)?;
-                }
-                progress.members.insert(cartridge.barcode.clone(), Some(member));
-                cohort.push((member, cartridge));
-            }
-            Ok(cohort)
+            let known = db.cartridges()?;
+            let chosen = layout.choose(&members, known.clone(), &reachable, &mut progress.taken);
+            let chosen = chosen.map_err(|shortage| progress.no_blank(layout, &shortage))?;
+            chosen.iter().filter(|&c| !known.contains(c)).try_for_each(|c| db.save_cartridge(c))?;
+            Ok(members.iter().copied().zip(chosen).collect())
         })
     }
 }
 
 impl Progress {
-    fn may_take(&self, cartridge: &Cartridge, member: usize) -> bool {
-        self.members.get(&cartridge.barcode).is_none_or(|&had| had == Some(member))
-    }
-
     fn new(stripes: Vec<StripePlan>, to_write: impl Fn(&StripePlan, usize) -> bool) -> Self {
         let width = stripes.first().map_or(0, |plan| plan.stripe.code.width());
         let present = |member: usize| {
@@ -246,7 +232,8 @@ impl Progress {
             pending: (0..width).map(present).collect(),
             locations: vec![vec![None; width]; stripes.len()],
             recorded: 0,
-            members: HashMap::new(),
+            sources: Vec::new(),
+            taken: Taken::default(),
             refused: HashMap::new(),
             stripes,
         }
@@ -275,6 +262,7 @@ impl Progress {
                         barcode: barcode.clone(),
                         block,
                         drive: pass.drive.clone(),
+                        checked: now(),
                     });
                 }
                 (cartridge.end_block, cartridge.last_index) = (pass.end_block, pass.index);
@@ -310,13 +298,34 @@ impl Progress {
         Ok(())
     }
 
-    fn no_blank(&self, settings: Settings) -> entail_api::Error {
-        let (code, width) = (settings.code, settings.code.width());
+    /// An operator may have marked a cartridge meanwhile, and that stands.
+    fn save(&self, db: &mut Db<'_>, cohort: &[(usize, Cartridge)]) -> Result<()> {
+        let barcodes = Vec::from_iter(cohort.iter().map(|(_, written)| written.barcode.clone()));
+        db.change_cartridges(&barcodes, |known| {
+            if let Some((_, written)) =
+                cohort.iter().find(|(_, written)| written.barcode == known.barcode)
+            {
+                (known.end_block, known.last_index, known.used_bytes) =
+                    (written.end_block, written.last_index, written.used_bytes);
+                if known.state == CartridgeState::Open && written.state != known.state {
+                    known.set_state(written.state, &written.note);
+                }
+            }
+        })?;
+        let refusals =
+            barcodes.iter().filter_map(|barcode| Some((barcode, self.refused.get(barcode)?)));
+        let mut gone =
+            refusals.filter(|(_, refusal)| matches!(refusal.cause, Cause::Foreign | Cause::Erased));
+        gone.try_for_each(|(barcode, refusal)| db.note_damage(barcode, None, &refusal.message))
+    }
+
+    fn no_blank(&self, layout: &Layout, shortage: &str) -> entail_api::Error {
+        let (code, width) = (layout.code, layout.code.width());
         let refusal = self.refused.iter().find(|(_, failure)| failure.cause != Cause::Full);
         let refusal =
             refusal.map(|(barcode, failure)| format!(" (cartridge {barcode}: {failure})"));
         failed(format!(
-            "no blank cartridge is left{}, and code {code} writes {width} at a time; import some, and run \
+            "{shortage}{}, and code {code} writes {width} at a time; import some, and run \
              the same command again to carry on",
             refusal.unwrap_or_default()
         ))

@@ -3,17 +3,18 @@
 
 use std::{collections::HashMap, ops::Range, sync::Arc, thread::JoinHandle, time::Instant};
 
-use entail_api::{Estimate, Result, Urgency};
+use entail_api::{Result, Urgency};
 use entail_codec::{block::BlockSize, stripe::Coefficient};
-use entail_order::Media;
 use entail_policy::{Action, CartridgeId, Chosen, Extent, Lane, Plant, RequestId, WaveId};
 use entail_wave::{
-    Barcode, Cancel, Download, Fragment, Inventory, Node, Piece, ReadReport, ReadWave, Target,
-    Term, Usage, Volume, WriteReport, WriteWave,
+    Barcode, Cancel, Download, Fragment, Inventory, Node, Piece, ReadReport, ReadStep, ReadWave,
+    Target, Term, Usage, Volume, WriteReport, WriteWave,
 };
 use itertools::Itertools;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+
+use crate::{model, standing::Survey};
 
 /// One term of a way to read something.
 #[derive(Clone)]
@@ -42,7 +43,7 @@ pub fn span(pieces: &[Piece], bytes: &Option<Range<u32>>) -> Range<u32> {
 /// A wave that has run, and which of its targets were which of a request's reads and options.
 pub struct Ran {
     pub wave: Arc<ReadWave>,
-    pub report: Arc<ReadReport>,
+    pub report: ReadReport,
     pub targets: Vec<(usize, Chosen)>,
 }
 
@@ -61,6 +62,7 @@ struct Request {
 struct State {
     policy: entail_policy::Scheduler,
     plant: Plant,
+    stage_tiles: usize,
     requests: HashMap<RequestId, Request>,
     next_request: RequestId,
     ids: HashMap<Barcode, CartridgeId>,
@@ -85,16 +87,11 @@ pub struct Ticket {
 impl Scheduler {
     pub fn new(node: Arc<dyn Node>, block_size: BlockSize) -> Result<Arc<Self>> {
         let inventory = node.inventory()?;
-        let counts = inventory.cartridges.iter().filter_map(|(_, media)| *media).counts();
-        let media = counts
-            .into_iter()
-            .max_by_key(|&(media, count)| (count, media))
-            .map_or(Media::Lto9, |(media, _)| media);
-        let plant =
-            Plant::published(inventory.drives.max(1), media, block_size.record_bytes() as u64);
+        let plant = model::plant(&Survey::from(&inventory), block_size);
         let state = Mutex::new(State {
             policy: entail_policy::Scheduler::new(plant.clone()),
             plant,
+            stage_tiles: inventory.stage_tiles,
             requests: HashMap::new(),
             next_request: 0,
             ids: HashMap::new(),
@@ -121,8 +118,19 @@ impl Scheduler {
     pub fn inventory(&self) -> Result<Inventory> {
         let inventory = self.node.inventory()?;
         // With no drive in service a wave still goes out, and the node says what is wrong.
-        self.state.lock().policy.set_drives(inventory.drives.max(1));
+        let (mut state, drives) = (self.state.lock(), inventory.drives.max(1));
+        state.policy.set_drives(drives);
+        (state.plant.drives, state.stage_tiles) = (drives, inventory.stage_tiles);
         Ok(inventory)
+    }
+
+    /// At the last inventory.
+    pub fn stage_tiles(&self) -> usize {
+        self.state.lock().stage_tiles
+    }
+
+    pub fn plant(&self) -> Plant {
+        self.state.lock().plant.clone()
     }
 
     pub fn max_run_bytes(&self, width: usize) -> u64 {
@@ -131,16 +139,6 @@ impl Scheduler {
 
     pub fn price(&self, read: &Read) -> entail_policy::Read {
         self.state.lock().price(read, self.block_size)
-    }
-
-    pub fn estimate(&self, reads: &[entail_policy::Read]) -> Estimate {
-        let plant = self.state.lock().plant.clone();
-        let estimate = entail_policy::estimate(&plant, reads);
-        Estimate {
-            mounts: estimate.mounts,
-            seconds: estimate.seconds,
-            drive_seconds: estimate.drive_seconds,
-        }
     }
 
     pub fn ticket(self: &Arc<Self>) -> Ticket {
@@ -193,14 +191,20 @@ impl Scheduler {
 
     fn run(self: &Arc<Self>, id: WaveId, Gathered { wave, chosen, downloads }: Gathered) {
         let wave = Arc::new(wave);
-        let report = Arc::new(self.node.read(wave.clone(), downloads));
-        let by_request =
-            chosen.into_iter().enumerate().into_group_map_by(|(_, chosen)| chosen.request);
-        self.change(|state, now_s| {
-            state.policy.finished(now_s, id);
-            for (request, targets) in by_request {
-                let ran = Ran { wave: wave.clone(), report: report.clone(), targets };
-                state.requests.get(&request).map(|request| request.events.send(Event::Read(ran)));
+        let by_stream =
+            chosen.into_iter().enumerate().into_group_map_by(|(at, _)| wave.targets[*at].stream);
+        self.node.read_in_steps(wave.clone(), downloads, &|step| match step {
+            ReadStep::DrivesFree => self.change(|state, now_s| state.policy.finished(now_s, id)),
+            ReadStep::Report { stream, report } => {
+                let Some(targets) = by_stream.get(&stream).cloned() else { return };
+                let state = self.state.lock();
+                let request = state.requests.get(&targets[0].1.request);
+                if let Some(request) = request {
+                    request
+                        .events
+                        .send(Event::Read(Ran { wave: wave.clone(), report, targets }))
+                        .ok();
+                }
             }
         });
     }
@@ -223,11 +227,9 @@ impl State {
 
     fn price(&mut self, read: &Read, block_size: BlockSize) -> entail_policy::Read {
         let bytes = span(&read.pieces, &read.bytes);
-        let mut extent = |Source { volume, fragment, .. }: &Source| {
-            let end = block_size.blocks(bytes.end.min(fragment.bytes));
-            let start = (bytes.start / block_size.payload_bytes()).min(end - 1);
-            let blocks = fragment.block + u64::from(start)..fragment.block + u64::from(end);
-            Extent { cartridge: self.id(&volume.barcode), blocks }
+        let mut extent = |Source { volume, fragment, .. }: &Source| Extent {
+            cartridge: self.id(&volume.barcode),
+            blocks: model::blocks(fragment, &bytes, block_size),
         };
         let options = read.options.iter().map(|sources| sources.iter().map(&mut extent).collect());
         entail_policy::Read { options: options.collect() }

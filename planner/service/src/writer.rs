@@ -1,22 +1,29 @@
 //! The thread that turns staged tiles into passes, while the next pass fills.
 //!
-//! Each commit is a group, and those with one hint are placed as one. Its producers block when the stage is full, which is all the
-//! back-pressure there is.
+//! Each commit is a group, and those with one hint are placed as one. Its producers block when the
+//! stage is full, which is all the back-pressure there is. Cohorts share the stage, and take turns.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     thread::JoinHandle,
     time::Duration,
 };
 
-use entail_api::{CommitOptions, Error, Result, Urgency, failed};
-use entail_codec::chunk::Part;
+use entail_api::{Error, Result, Urgency, failed};
+use entail_codec::{StrandId, chunk::Part};
 use entail_policy::{Backlog, Lane, Placement, Share};
 use entail_wave::{Cancel, OnStaged, TILE_BYTES, Tile};
-use parking_lot::{Condvar, Mutex};
+use itertools::Itertools;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{commit::Pages, pass::Passes, scheduler::Ticket};
+use crate::{
+    catalogue::Owner,
+    commit::Pages,
+    layout::Layout,
+    pass::{Order, Passes},
+    scheduler::Ticket,
+};
 
 const GRAIN_BYTES: u64 = TILE_BYTES as u64;
 
@@ -40,10 +47,9 @@ struct State {
 
 struct Waiting {
     tiles: VecDeque<Tile>,
-    roots: Vec<Part>,
-    pages: Arc<Pages>,
-    urgency: Urgency,
-    hint: Option<String>,
+    owners: HashMap<StrandId, Owner>,
+    anchors: Vec<Part>,
+    purpose: Purpose,
     /// What placement knows it by: its own id, or that of an earlier one with the same hint.
     company: u64,
     /// Keeps the cohort mounted between passes.
@@ -51,6 +57,14 @@ struct Waiting {
     open: bool,
     in_pass: bool,
     failure: Option<Error>,
+}
+
+pub struct Purpose {
+    pub layout: Arc<Layout>,
+    /// Saved before any of the group's stripes is recorded.
+    pub pages: Option<Arc<Pages>>,
+    pub urgency: Urgency,
+    pub hint: Option<String>,
 }
 
 /// One commit's tiles. Dropping it discards those that no pass has taken.
@@ -71,20 +85,29 @@ impl Writer {
         &self.shared.passes
     }
 
-    pub fn group(&self, options: &CommitOptions, pages: Arc<Pages>) -> Group {
+    pub fn staged_bytes(&self) -> u64 {
+        let state = self.shared.state.lock();
+        state.groups.values().flat_map(|group| &group.tiles).map(|tile| u64::from(tile.bytes)).sum()
+    }
+
+    pub fn group(&self, purpose: Purpose) -> Result<Group> {
+        self.shared.passes.check_custody()?;
         let ticket = Arc::new(self.shared.passes.scheduler.ticket());
-        let (tiles, roots) = Default::default();
+        let (tiles, owners, anchors) = Default::default();
         let mut state = self.shared.state.lock();
         state.next_id += 1;
-        let (id, hint) = (state.next_id, options.group.clone());
-        let fellow = state.groups.values().find(|other| hint.is_some() && other.hint == hint);
-        let (company, urgency) = (fellow.map_or(id, |other| other.company), options.urgency);
+        let id = state.next_id;
+        let fellow = state.groups.values().find(|Waiting { purpose: other, .. }| {
+            purpose.hint.is_some()
+                && other.hint == purpose.hint
+                && other.layout.cohort == purpose.layout.cohort
+        });
+        let company = fellow.map_or(id, |other| other.company);
         let waiting = Waiting {
             tiles,
-            roots,
-            pages,
-            urgency,
-            hint,
+            owners,
+            anchors,
+            purpose,
             company,
             ticket,
             open: true,
@@ -92,7 +115,7 @@ impl Writer {
             failure: None,
         };
         state.groups.insert(id, waiting);
-        Group { shared: self.shared.clone(), id }
+        Ok(Group { shared: self.shared.clone(), id })
     }
 }
 
@@ -109,20 +132,27 @@ impl Group {
         use_it(self.shared.state.lock().groups.get_mut(&self.id).expect("only its drop removes it"))
     }
 
-    pub fn receiver(&self) -> OnStaged {
+    pub fn receiver(&self, owner: Owner) -> OnStaged {
         let (shared, id) = (Arc::downgrade(&self.shared), self.id);
         Box::new(move |tile| {
             let Some(shared) = shared.upgrade() else { return false };
             let mut state = shared.state.lock();
             let group = state.groups.get_mut(&id).filter(|group| group.failure.is_none());
             shared.changed.notify_all();
-            group.map(|group| group.tiles.push_back(tile)).is_some()
+            let Some(group) = group else { return false };
+            group.owners.entry(tile.strand).or_insert_with(|| owner.clone());
+            group.tiles.push_back(tile);
+            true
         })
     }
 
     /// Has the index of whichever pass takes these objects point to them.
-    pub fn list_roots(&self, roots: Vec<Part>) {
-        self.with(|group| group.roots = roots);
+    pub fn list_anchors(&self, anchors: Vec<Part>) {
+        self.with(|group| group.anchors.extend(anchors));
+    }
+
+    pub fn strands(&self) -> HashMap<StrandId, Owner> {
+        self.with(|group| group.owners.clone())
     }
 
     pub fn failure(&self) -> Option<Error> {
@@ -162,50 +192,88 @@ impl Shared {
 
     fn run(&self) {
         let (passes, scheduler) = (&self.passes, &self.passes.scheduler);
-        let mut used_bytes = passes.cohort_used_bytes();
+        let (mut used_bytes, mut turn) = (HashMap::new(), 0);
         let mut state = self.state.lock();
         while !state.closed {
-            let now_s = scheduler.now_s();
-            let groups = state.describe(now_s, |urgency| scheduler.lane(urgency));
-            let placement = entail_policy::place(&Backlog {
-                now_s,
-                groups: &groups,
-                k: passes.settings.code.k(),
-                stage_bytes: passes.settings.stage_bytes / GRAIN_BYTES * GRAIN_BYTES,
-                slot_used_bytes: &used_bytes,
-                max_run_bytes: scheduler.max_run_bytes(passes.settings.code.width()),
-                grain_bytes: GRAIN_BYTES,
-            });
-            let shares = match placement {
-                Placement::Pass { runs } => runs,
-                Placement::Wait { until_s } => {
-                    let seconds =
-                        until_s.map_or(3600.0, |until_s| (until_s - now_s).clamp(0.001, 3600.0));
-                    self.changed.wait_for(&mut state, Duration::from_secs_f64(seconds));
-                    continue;
+            let layouts = state.staging().map(|group| group.purpose.layout.clone());
+            let layouts = Vec::from_iter(layouts.unique_by(|layout| layout.cohort.clone()));
+            let (now_s, mut due, mut wake_s) = (scheduler.now_s(), None, f64::INFINITY);
+            for layout in
+                layouts.iter().cycle().skip(turn % layouts.len().max(1)).take(layouts.len())
+            {
+                let groups =
+                    state.describe(&layout.cohort, now_s, |urgency| scheduler.lane(urgency));
+                let placement = entail_policy::place(&Backlog {
+                    now_s,
+                    groups: &groups,
+                    k: layout.code.k(),
+                    stage_bytes: (scheduler.stage_tiles() / layouts.len()).max(2) as u64
+                        * GRAIN_BYTES,
+                    slot_used_bytes: used_bytes
+                        .entry(layout.cohort.clone())
+                        .or_insert_with(|| passes.used_bytes(layout)),
+                    max_run_bytes: scheduler.max_run_bytes(layout.code.width()),
+                    grain_bytes: GRAIN_BYTES,
+                });
+                match placement {
+                    Placement::Wait { until_s } => wake_s = wake_s.min(until_s.unwrap_or(wake_s)),
+                    Placement::Pass { runs } => {
+                        due = Some((layout, state.take(&groups, &runs)));
+                        break;
+                    }
                 }
-            };
-            let runs = state.take(&groups, &shares);
-            let taken = || state.groups.values().filter(|group| group.in_pass);
-            let roots: Vec<_> = taken().flat_map(|group| group.roots.clone()).collect();
-            let drafts: Vec<_> = taken().map(|group| group.pages.clone()).collect();
-            let urgent = taken().any(|group| group.urgency == Urgency::Urgent);
-            let ticket = taken().next().expect("a pass takes from some group").ticket.clone();
-            let result = parking_lot::MutexGuard::unlocked(&mut state, || {
-                let lane = if urgent { Lane::Urgent } else { Lane::Prompt };
-                let save_drafts = || drafts.iter().try_for_each(|pages| pages.save());
-                let result = passes.write(&ticket, lane, &runs, &roots, save_drafts);
-                runs.iter().for_each(|tiles| passes.node.release(tiles));
-                used_bytes = passes.cohort_used_bytes();
-                drop(ticket);
-                result
-            });
-            for group in state.groups.values_mut().filter(|group| group.in_pass) {
-                group.in_pass = false;
-                result.clone().unwrap_or_else(|error| self.fail(group, error));
             }
-            self.changed.notify_all();
+            let Some((layout, runs)) = due else {
+                self.changed.wait_for(
+                    &mut state,
+                    Duration::from_secs_f64((wake_s - now_s).clamp(0.001, 3600.0)),
+                );
+                continue;
+            };
+            self.pass(&mut state, layout, &runs);
+            used_bytes.clear();
+            turn += 1;
         }
+    }
+
+    fn pass(&self, state: &mut MutexGuard<'_, State>, layout: &Layout, runs: &[Vec<Tile>]) {
+        let (passes, taken) =
+            (&self.passes, || state.groups.values().filter(|group| group.in_pass));
+        let anchors: Vec<_> = taken().flat_map(|group| group.anchors.clone()).collect();
+        let owners: HashMap<_, _> = taken().flat_map(|group| group.owners.clone()).collect();
+        let drafts: Vec<_> = taken().filter_map(|group| group.purpose.pages.clone()).collect();
+        let urgent = taken().any(|group| group.purpose.urgency == Urgency::Urgent);
+        let ticket = taken().next().expect("a pass takes from some group").ticket.clone();
+        let result = MutexGuard::unlocked(state, || {
+            let lane = if urgent { Lane::Urgent } else { Lane::Prompt };
+            let before_recording = || {
+                drafts.iter().try_for_each(|pages| pages.save())?;
+                let mut owners = owners.iter();
+                passes
+                    .store
+                    .catalogue
+                    .transaction(|db| owners.try_for_each(|(&id, of)| db.set_owner(id, of)))
+            };
+            // No xorb has two splits, so that one can be read, or pinned, without the other.
+            let split =
+                |tile: &Tile| Some(&owners[&tile.strand]).filter(|owner| owner.split.is_some());
+            let xorbs = |run: &Vec<Tile>| {
+                let apart = run.chunk_by(|a, b| split(a) == split(b));
+                let xorb_tiles = passes.settings.xorb_bytes as usize / TILE_BYTES;
+                apart.flat_map(|tiles| tiles.chunks(xorb_tiles)).map(<[Tile]>::to_vec).collect()
+            };
+            let (order, xorbs) =
+                (Order { ticket: &ticket, lane, layout }, Vec::from_iter(runs.iter().map(xorbs)));
+            let result = passes.write(&order, &xorbs, &anchors, Vec::new(), before_recording);
+            runs.iter().for_each(|tiles| passes.node.release(tiles));
+            drop(ticket);
+            result
+        });
+        for group in state.groups.values_mut().filter(|group| group.in_pass) {
+            group.in_pass = false;
+            result.clone().unwrap_or_else(|error| self.fail(group, error));
+        }
+        self.changed.notify_all();
     }
 }
 
@@ -230,11 +298,20 @@ impl Waiting {
 const PASS_MARGIN_S: f64 = 3600.0;
 
 impl State {
-    /// The groups that have tiles, oldest first, with those that keep company added up.
-    fn describe(&self, now_s: f64, lane: impl Fn(Urgency) -> Lane) -> Vec<entail_policy::Group> {
+    fn staging(&self) -> impl Iterator<Item = &Waiting> {
+        self.groups.values().filter(|group| !group.tiles.is_empty())
+    }
+
+    /// A cohort's groups that have tiles, oldest first, with those that keep company added up.
+    fn describe(
+        &self,
+        cohort: &str,
+        now_s: f64,
+        lane: impl Fn(Urgency) -> Lane,
+    ) -> Vec<entail_policy::Group> {
         let mut companies = BTreeMap::<u64, entail_policy::Group>::new();
-        for group in self.groups.values().filter(|group| !group.tiles.is_empty()) {
-            let own = group.describe(now_s, lane(group.urgency));
+        for group in self.staging().filter(|group| group.purpose.layout.cohort == cohort) {
+            let own = group.describe(now_s, lane(group.purpose.urgency));
             let Some(all) = companies.get_mut(&own.id) else {
                 companies.insert(own.id, own);
                 continue;
@@ -261,7 +338,8 @@ impl State {
                     (waiting.tiles.len() as u128 * u128::from(bytes)).div_ceil(group.bytes.into());
                 let first = tiles.len();
                 tiles.extend(waiting.tiles.drain(..count as usize));
-                tiles[first..].sort_by_key(|tile| tile.strand);
+                tiles[first..]
+                    .sort_by_key(|tile| (waiting.owners[&tile.strand].split, tile.strand));
                 waiting.in_pass = count > 0;
             }
             taken.insert(group.id, (VecDeque::from(tiles), bytes));

@@ -114,6 +114,15 @@ impl Filter {
         }
     }
 
+    fn is_by_path(&self) -> bool {
+        match self {
+            Self::Attr(..) => false,
+            Self::Not(inner) => inner.is_by_path(),
+            Self::And(inner) | Self::Or(inner) => inner.iter().all(Self::is_by_path),
+            _ => true,
+        }
+    }
+
     fn asks_for(&self, key: &str, value: &str) -> bool {
         match self {
             Self::Attr(own, values) => own == key && values.contains(value),
@@ -155,6 +164,11 @@ impl Selector {
     /// Whether [`Self::matches`] says all: it has no sample and no span.
     pub fn is_plain(&self) -> bool {
         self.sample.is_none() && self.spans.is_empty()
+    }
+
+    /// Whether it looks at nothing but paths.
+    pub fn is_by_path(&self) -> bool {
+        self.filter.is_by_path()
     }
 
     pub fn matches(&self, entry: &Entry) -> bool {

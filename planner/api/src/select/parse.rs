@@ -207,7 +207,9 @@ impl<'a> Parser<'a> {
             "author" | "author_in" => |this| this.labelled(Label::Author),
             "provenance_class" | "provenance_class_in" => |this| this.labelled(Label::Class),
             "span" => {
-                return Err(self.expected("a term; a span may only be joined by the outermost 'or'"));
+                return Err(
+                    self.expected("a term; a span may only be joined by the outermost 'or'")
+                );
             }
             "sample" => {
                 return Err(

@@ -4,6 +4,7 @@ use entail_api::{Result, failed};
 use entail_codec::LabelId;
 use entail_wave::{Barcode, Volume};
 use serde::Serialize;
+use sqlx::{Row, any::AnyRow};
 
 use super::{Db, args};
 
@@ -22,6 +23,8 @@ pub enum CartridgeState {
     Foreign,
     /// Never written again, and read only where parity cannot stand in.
     Retired,
+    /// Nothing needs what it holds. It waits for an operator to label it again.
+    Released,
 }
 
 /// What an operator has said of a cartridge that is not in the library.
@@ -30,6 +33,8 @@ pub enum CartridgeState {
 pub enum Away {
     /// It still counts toward the margin.
     Vaulted,
+    /// Vaulted, and a recall is waiting for it.
+    Called,
     Lost,
 }
 
@@ -44,8 +49,14 @@ pub struct Cartridge {
     pub end_block: u64,
     pub last_index: Option<u64>,
     pub used_bytes: u64,
-    /// Its place in the open cohort.
+    /// Unix seconds.
+    pub labelled: i64,
+    /// Its open cohort, and its place there.
+    pub cohort: String,
     pub member: Option<usize>,
+    /// Where it was last seen.
+    pub library: String,
+    pub site: String,
     pub away: Option<Away>,
 }
 
@@ -60,9 +71,18 @@ impl Cartridge {
             end_block: 0,
             last_index: None,
             used_bytes: 0,
+            labelled: super::now(),
+            cohort: String::new(),
             member: None,
+            library: String::new(),
+            site: String::new(),
             away: None,
         }
+    }
+
+    /// As far as anyone has looked.
+    pub fn is_blank(&self) -> bool {
+        self.state == CartridgeState::Open && self.used_bytes == 0
     }
 
     pub fn volume(&self) -> Volume {
@@ -76,47 +96,58 @@ impl Cartridge {
     }
 }
 
-type Row = (String, Vec<u8>, String, String, i64, Option<i64>, i64, Option<i64>, Option<String>);
-
 impl Db<'_> {
     pub fn cartridges(&mut self) -> Result<Vec<Cartridge>> {
-        let rows: Vec<Row> = self.all(
-            "SELECT barcode, label, state, note, end_block, last_index, used_bytes, member, away
-             FROM cartridges ORDER BY barcode",
-            args![],
-        )?;
-        let cartridge = |(
-            barcode,
-            label,
-            state,
-            note,
-            end_block,
-            last_index,
-            used_bytes,
-            member,
-            away,
-        ): Row| {
+        let cartridge = |row: AnyRow| -> Result<_, Box<dyn std::error::Error>> {
+            let optional = |column: &str| row.try_get::<Option<i64>, _>(column);
             Ok(Cartridge {
-                barcode: Barcode(barcode),
-                label: self.decode(&label)?,
-                state: state.parse().map_err(failed)?,
-                note,
-                end_block: end_block as u64,
-                last_index: last_index.map(|block| block as u64),
-                used_bytes: used_bytes as u64,
-                member: member.map(|member| member as usize),
-                away: away.map(|away| away.parse()).transpose().map_err(failed)?,
+                barcode: Barcode(row.try_get("barcode")?),
+                label: entail_codec::decode(&row.try_get::<Vec<u8>, _>("label")?)?,
+                state: row.try_get::<String, _>("state")?.parse()?,
+                note: row.try_get("note")?,
+                end_block: row.try_get::<i64, _>("end_block")? as u64,
+                last_index: optional("last_index")?.map(|block| block as u64),
+                used_bytes: row.try_get::<i64, _>("used_bytes")? as u64,
+                labelled: row.try_get("labelled")?,
+                cohort: row.try_get("cohort")?,
+                member: optional("member")?.map(|member| member as usize),
+                library: row.try_get("library")?,
+                site: row.try_get("site")?,
+                away: row
+                    .try_get::<Option<String>, _>("away")?
+                    .map(|away| away.parse())
+                    .transpose()?,
             })
         };
-        rows.into_iter().map(cartridge).collect()
+        let mut all = Vec::new();
+        self.each("SELECT * FROM cartridges", |row| {
+            cartridge(row).map(|c| all.push(c)).map_err(failed)
+        })?;
+        all.sort_by(|a, b| a.barcode.cmp(&b.barcode));
+        Ok(all)
+    }
+
+    /// Changes the record of each of these that has one.
+    pub fn change_cartridges(
+        &mut self,
+        barcodes: &[Barcode],
+        mut change: impl FnMut(&mut Cartridge),
+    ) -> Result<()> {
+        let mut known = self.cartridges()?;
+        known.iter_mut().filter(|known| barcodes.contains(&known.barcode)).try_for_each(|known| {
+            change(known);
+            self.save_cartridge(known)
+        })
     }
 
     pub fn save_cartridge(&mut self, cartridge: &Cartridge) -> Result<()> {
         self.run(
-            "INSERT INTO cartridges (barcode, label, state, note, end_block, last_index, used_bytes, member, away)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+            "INSERT INTO cartridges (barcode, label, state, note, end_block, last_index, used_bytes,
+                 labelled, cohort, member, library, site, away)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
              ON CONFLICT (barcode) DO UPDATE SET label = $2, state = $3, note = $4, end_block = $5,
-                 last_index = $6, used_bytes = $7, member = $8, away = $9",
+                 last_index = $6, used_bytes = $7, labelled = $8, cohort = $9, member = $10,
+                 library = $11, site = $12, away = $13",
             args![
                 cartridge.barcode.0.as_str(),
                 cartridge.label.0.to_vec(),
@@ -125,8 +156,12 @@ impl Db<'_> {
                 cartridge.end_block as i64,
                 cartridge.last_index.map(|block| block as i64),
                 cartridge.used_bytes as i64,
+                cartridge.labelled,
+                cartridge.cohort.as_str(),
                 cartridge.member.map(|member| member as i64),
-cartridge.away.map(|away| away.to_string())
+                cartridge.library.as_str(),
+                cartridge.site.as_str(),
+                cartridge.away.map(|away| away.to_string())
             ],
         )
         .map(drop)

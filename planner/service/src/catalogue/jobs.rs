@@ -38,9 +38,9 @@ type Row = (i64, String, i64, Vec<u8>, Option<Vec<u8>>);
 
 impl Db<'_> {
     pub fn add_job(&mut self, state: JobState, request: Vec<u8>) -> Result<i64> {
-        let sql = "INSERT INTO jobs (state, created, request) VALUES ($1, $2, $3) RETURNING id";
-        let now = jiff::Timestamp::now().as_second();
-        Ok(self.all::<(i64,)>(sql, args![state.to_string(), now, request])?[0].0)
+        let (id,) = self.one("UPDATE archive SET last_job = last_job + 1 RETURNING last_job")?;
+        let sql = "INSERT INTO jobs (id, state, created, request) VALUES ($1, $2, $3, $4)";
+        self.run(sql, args![id, state.to_string(), super::now(), request]).map(|_| id)
     }
 
     /// The newest `limit` jobs up to `last`, newest first.
@@ -64,6 +64,17 @@ impl Db<'_> {
     pub fn move_job(&mut self, id: i64, from: JobState, to: JobState) -> Result<bool> {
         let sql = "UPDATE jobs SET state = $3 WHERE id = $1 AND state = $2";
         Ok(self.run(sql, args![id, from.to_string(), to.to_string()])? == 1)
+    }
+
+    /// Replaces a job's request or, with none, deletes the job.
+    pub fn rewrite_job(&mut self, id: i64, request: Option<Vec<u8>>) -> Result<()> {
+        match request {
+            Some(request) => {
+                self.run("UPDATE jobs SET request = $2 WHERE id = $1", args![id, request])
+            }
+            None => self.run("DELETE FROM jobs WHERE id = $1", args![id]),
+        }
+        .map(drop)
     }
 
     pub fn end_job(&mut self, id: i64, state: JobState, outcome: Vec<u8>) -> Result<()> {

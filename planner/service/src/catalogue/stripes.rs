@@ -1,23 +1,32 @@
-//! Stripes, where their fragments lie, and which strands they hold.
+//! Stripes, and where their fragments lie.
+
+use std::ops::Range;
 
 use entail_api::{Result, failed};
-use entail_codec::{StrandId, stripe::Stripe};
+use entail_codec::{
+    block::BlockSize,
+    stripe::{Code, Stripe},
+};
 use entail_wave::{Barcode, Fragment};
 
 use super::{Db, args};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
+    /// Empty for a member that a rescue did not find.
     pub barcode: Barcode,
     pub block: u64,
     /// The serial number of the drive that wrote it.
     pub drive: String,
+    /// When it was last read back.
+    pub checked: i64,
 }
 
 #[derive(Debug)]
 pub struct StoredStripe {
     pub number: i64,
     pub stripe: Stripe,
+    pub written: i64,
     /// By member. An absent one has none.
     pub locations: Vec<Option<Location>>,
     /// The members with damage on record.
@@ -31,103 +40,112 @@ impl StoredStripe {
             (self.locations[member].as_ref()?.block, self.stripe.member_bytes(member));
         Some(Fragment { volume: 0, block, bytes, stripe: self.stripe.id, member: member as u8 })
     }
+
+    /// The members that are not absent.
+    pub fn members(&self) -> impl Iterator<Item = (usize, &Location)> {
+        self.locations.iter().enumerate().filter_map(|(member, at)| Some((member, at.as_ref()?)))
+    }
+
+    /// The blocks that hold some bytes of a member.
+    pub fn extent(
+        &self,
+        member: usize,
+        bytes: Range<u32>,
+        block_size: BlockSize,
+    ) -> Option<(Barcode, Range<u64>)> {
+        let at = self.locations[member].as_ref()?;
+        Some((
+            at.barcode.clone(),
+            crate::model::blocks(&self.fragment(member)?, &bytes, block_size),
+        ))
+    }
+
+    pub fn data_bytes(&self) -> u64 {
+        (0..self.stripe.code.k()).map(|member| u64::from(self.stripe.member_bytes(member))).sum()
+    }
 }
 
 impl Db<'_> {
+    /// It is forgotten again unless it is given [pieces](Self::map).
     pub fn add_stripe(
         &mut self,
         stripe: &Stripe,
         locations: &[Option<Location>],
-        checked: i64,
+        written: i64,
     ) -> Result<i64> {
-        let sql = "INSERT INTO stripes (descriptor) VALUES ($1) RETURNING number";
-        let (number,) = self.all::<(i64,)>(sql, args![entail_codec::encode(stripe)])?[0];
-
+        let (number,) =
+            self.one("UPDATE archive SET last_stripe = last_stripe + 1 RETURNING last_stripe")?;
+        let (k, m) = (stripe.code.k() as i64, stripe.code.m() as i64);
+        self.run(
+            "INSERT INTO stripes (number, k, m, written, descriptor) VALUES ($1, $2, $3, $4, $5)",
+            args![number, k, m, written, entail_codec::encode(stripe)],
+        )?;
         for (member, location) in locations.iter().enumerate() {
-            let Some(Location { barcode, block, drive }) = location else { continue };
-            self.run(
-                "INSERT INTO fragments (stripe, member, barcode, block, drive, checked)
-                 VALUES ($1, $2, $3, $4, $5, $6)",
-                args![
-                    number,
-                    member as i64,
-                    barcode.0.as_str(),
-                    *block as i64,
-                    drive.as_str(),
-                    checked
-                ],
-            )?;
+            location.iter().try_for_each(|at| self.note_sound(number, member, at))?;
         }
-        for piece in stripe.xorbs.iter().flatten() {
-            let sql = "INSERT INTO strands (strand, start, stripe) VALUES ($1, $2, $3)";
-            self.run(sql, args![piece.strand.0.to_vec(), piece.range.start as i64, number])?;
-        }
-        Ok(number)
+        stripe.anchors.iter().try_for_each(|part| self.add_anchor(part, true)).map(|()| number)
     }
 
-    /// The stripe with the last piece of `strand` that starts at or before `offset`.
-    pub fn stripe_before(&mut self, strand: StrandId, offset: u64) -> Result<Option<StoredStripe>> {
-        let found: Option<(i64, Vec<u8>)> = self
-            .all(
-                "SELECT number, descriptor FROM strands JOIN stripes ON number = stripe
-                 WHERE strand = $1 AND start <= $2 ORDER BY start DESC LIMIT 1",
-                args![strand.0.to_vec(), offset as i64],
-            )?
-            .pop();
-        found.map(|(number, descriptor)| self.with_locations(number, &descriptor)).transpose()
+    pub fn has_stripe(&mut self, number: i64) -> Result<bool> {
+        Ok(!self
+            .all::<(i64,)>("SELECT number FROM stripes WHERE number = $1", args![number])?
+            .is_empty())
     }
 
-    pub(super) fn with_locations(
-        &mut self,
-        number: i64,
-        descriptor: &[u8],
-    ) -> Result<StoredStripe> {
-        let stripe: Stripe = self.decode(descriptor)?;
+    pub fn stripe(&mut self, number: i64) -> Result<StoredStripe> {
+        let sql = "SELECT written, descriptor FROM stripes WHERE number = $1";
+        let row: Option<(i64, Vec<u8>)> = self.all(sql, args![number])?.pop();
+        let (written, descriptor) =
+            row.ok_or_else(|| failed("a stripe has just been repacked; try again"))?;
+        let stripe: Stripe = self.decode(&descriptor)?;
         let (mut locations, mut damaged) = (vec![None; stripe.code.width()], Vec::new());
-        let sql = "SELECT member, barcode, block, drive, damage FROM fragments WHERE stripe = $1";
-        for (member, barcode, block, drive, damage) in
-            self.all::<(i64, String, i64, String, Option<String>)>(sql, args![number])?
+        let sql = "SELECT member, barcode, block, drive, checked, damage FROM fragments WHERE stripe = $1";
+        for (member, barcode, block, drive, checked, damage) in
+            self.all::<(i64, String, i64, String, i64, Option<String>)>(sql, args![number])?
         {
             let place = locations
                 .get_mut(member as usize)
                 .ok_or_else(|| failed("a stripe has a stray member"))?;
             damaged.extend(damage.map(|_| member as usize));
-            *place = Some(Location { barcode: Barcode(barcode), block: block as u64, drive });
+            *place =
+                Some(Location { barcode: Barcode(barcode), block: block as u64, drive, checked });
         }
-        Ok(StoredStripe { number, stripe, locations, damaged })
+        Ok(StoredStripe { number, stripe, written, locations, damaged })
     }
 
-    /// Of the fragment that starts at `block`, or with none, of all on the cartridge.
-    pub fn note_damage(
-        &mut self,
-        barcode: &Barcode,
-        block: Option<u64>,
-        message: &str,
-    ) -> Result<()> {
-        let blocks = block.map_or(0..=i64::MAX, |block| block as i64..=block as i64);
-        let (now, sql) = (
-            jiff::Timestamp::now().as_second(),
-            "UPDATE fragments SET damage = $4, checked = $5 WHERE barcode = $1 AND block BETWEEN $2 AND $3",
-        );
-        self.run(sql, args![barcode.0.as_str(), *blocks.start(), *blocks.end(), message, now])
-            .map(drop)
+    /// In the order of writing. With a collection, only those that hold some of it.
+    pub fn stripe_numbers(&mut self, collection: Option<&str>) -> Result<Vec<i64>> {
+        let rows: Vec<(i64,)> = match collection {
+            None => self.all("SELECT number FROM stripes ORDER BY number", args![])?,
+            Some(collection) => self.all(
+                "SELECT DISTINCT stripe FROM strands JOIN pieces ON strand = id
+                 WHERE collection = $1 ORDER BY stripe",
+                args![collection],
+            )?,
+        };
+        Ok(rows.into_iter().map(|(number,)| number).collect())
     }
 
-    pub fn forget_stripe(
-        &mut self,
-        StoredStripe { number, stripe, .. }: &StoredStripe,
-    ) -> Result<()> {
-        for piece in stripe.xorbs.iter().flatten() {
-            let sql = "DELETE FROM strands WHERE strand = $1 AND start = $2";
-            self.run(sql, args![piece.strand.0.to_vec(), piece.range.start as i64])?;
+    /// How many stripes of each code hold some of each collection.
+    pub fn stripe_counts(&mut self) -> Result<Vec<(String, Code, u64)>> {
+        let rows: Vec<(String, i64, i64, i64)> = self.all(
+            "SELECT collection, k, m, count(DISTINCT number)
+             FROM strands JOIN pieces ON strand = id JOIN stripes ON number = stripe
+             GROUP BY collection, k, m",
+            args![],
+        )?;
+        let count = |(collection, k, m, count): (String, i64, i64, i64)| {
+            Ok((collection, Code::try_from((k as u8, m as u8)).map_err(failed)?, count as u64))
+        };
+        rows.into_iter().map(count).collect()
+    }
+
+    /// Forgets a stripe if nothing live is left in it.
+    pub fn forget_if_empty(&mut self, number: i64) -> Result<()> {
+        let sql = "DELETE FROM stripes WHERE number = $1 AND NOT EXISTS (SELECT 1 FROM pieces WHERE stripe = $1)";
+        if self.run(sql, args![number])? > 0 {
+            self.run("DELETE FROM fragments WHERE stripe = $1", args![number])?;
         }
-        self.run("DELETE FROM fragments WHERE stripe = $1", args![*number])?;
-        self.run("DELETE FROM stripes WHERE number = $1", args![*number]).map(drop)
-    }
-
-    /// For each drive that wrote to a cartridge: its fragments there, and how many are damaged.
-    pub fn fragments_on(&mut self, barcode: &Barcode) -> Result<Vec<(String, i64, i64)>> {
-        let sql = "SELECT drive, count(*), count(damage) FROM fragments WHERE barcode = $1 GROUP BY drive";
-        self.all(sql, args![barcode.0.as_str()])
+        Ok(())
     }
 }

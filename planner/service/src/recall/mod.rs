@@ -2,21 +2,26 @@
 
 mod rebuild;
 mod sources;
+mod vault;
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
-use entail_api::{Error, Estimate, Fetched, Lost, Recall, Result, Urgency, Want, failed};
-use entail_codec::keys::{Cursor, Role};
-use entail_wave::{Cause, Download, Missed, Piece};
+use entail_api::{Error, Estimate, Fetched, Lost, Notice, Recall, Result, Urgency, Want, failed};
+use entail_codec::{
+    SealId,
+    keys::{Cursor, Leaf, Role},
+};
+use entail_wave::{Barcode, Cause, Download, Missed, Piece};
 use itertools::Itertools;
 use sources::{Sources, Wanted};
 
 use crate::{
     Shared,
     locate::Locator,
+    model,
     scheduler::{Ran, Read, Ticket},
 };
 
@@ -26,22 +31,63 @@ pub struct Session {
     /// Made when the first content is wanted.
     state: Option<(Ticket, Sources)>,
     foreseen: Vec<entail_policy::Read>,
+    pick_list: BTreeSet<Barcode>,
     wary: bool,
+    patient: bool,
+    notice: Notice,
 }
 
 /// The first reason for each tag.
 type Losses = BTreeMap<u32, String>;
+/// The leaf of each object that a fetch wants.
+type Leaves = HashMap<SealId, Leaf>;
+
+const WITHDRAWN: &str = "it has been withdrawn";
 
 impl Session {
     pub fn new(shared: Arc<Shared>, urgency: Urgency) -> Self {
-        Self { shared, urgency, state: None, foreseen: Vec::new(), wary: false }
+        let ((state, foreseen, pick_list), notice) =
+            (Default::default(), Arc::new(|line: &str| tracing::warn!("{line}")));
+        Self { shared, urgency, state, foreseen, pick_list, wary: false, patient: false, notice }
+    }
+
+    /// It then waits for vaulted cartridges, rather than do without.
+    pub fn patient(self) -> Self {
+        Self { patient: true, ..self }
+    }
+
+    /// Hands `take` the bytes of each in turn, and returns those that are lost, and why.
+    pub fn read_each(
+        &mut self,
+        wants: &[Want],
+        mut take: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<BTreeMap<usize, String>> {
+        let (mut lost, mut first) = (BTreeMap::new(), 0);
+        // An ordered stream stops at the first loss, so go on from the one after it.
+        while first < wants.len() {
+            let mut rest =
+                (first..wants.len()).map(|at| Want { tag: at as u32, ..wants[at].clone() });
+            let (download, mut lanes) = Download::open(1);
+            let fetched = std::thread::scope(|scope| {
+                let fetching = scope.spawn(|| self.fetch(&mut rest, true, download));
+                for frame in lanes.remove(0) {
+                    frame.spans.iter().try_for_each(|span| {
+                        take(span.tag as usize, &frame.data[span.range.clone()])
+                    })?;
+                }
+                fetching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })?;
+            let Some(loss) = fetched.lost.into_iter().next() else { break };
+            first = loss.tag as usize + 1;
+            lost.insert(loss.tag as usize, loss.reason);
+        }
+        Ok(lost)
     }
 
     fn state(&mut self) -> Result<&mut (Ticket, Sources)> {
         if self.state.is_none() {
             let scheduler = &self.shared.link()?.scheduler;
-            let sources =
-                Sources::new(self.shared.store.cartridges()?, scheduler.inventory()?, self.wary);
+            let sources = Sources::new(self.shared.reach()?, self.wary, self.patient);
             self.state = Some((scheduler.ticket(), sources));
         }
         Ok(self.state.as_mut().expect("it has just been made"))
@@ -53,16 +99,24 @@ impl Session {
         wants: &mut dyn Iterator<Item = Want>,
         ordered: bool,
         losses: &mut Losses,
-    ) -> Result<Vec<Wanted>> {
-        let store = &self.shared.store;
+    ) -> Result<(Vec<Wanted>, Leaves)> {
+        let (store, tree, mut leaves) =
+            (&self.shared.store, self.shared.store.keys()?, Leaves::new());
         let (mut locator, mut cursor) = (Locator::new(store.clone()), Cursor::default());
         let (mut all, mut by_xorb) = (Vec::<Wanted>::new(), HashMap::new());
-        'wants: for Want { tag, parts } in wants {
+        'wants: for Want { tag, parts, window } in wants {
             let mut offset = 0;
             for part in parts {
-                let key = store.key(&mut cursor, part.leaf, Role::Object, part.object)?;
-                let mut rest =
-                    Piece { start: 0, chunks: part.chunks, object: part.object, key, tag, offset };
+                let Some(key) = cursor.key(&tree, part.leaf, Role::Object, part.object) else {
+                    losses.insert(tag, WITHDRAWN.to_owned());
+                    if ordered {
+                        break 'wants;
+                    }
+                    continue 'wants;
+                };
+                leaves.insert(part.object, part.leaf);
+                let (chunks, object, window) = (part.chunks, part.object, window.clone());
+                let mut rest = Piece { start: 0, chunks, object, key, tag, offset, window };
                 let mut at = part.offset;
                 while !rest.chunks.range.is_empty() {
                     let found = locator.find(part.strand, at)?.map(|place| {
@@ -108,7 +162,7 @@ impl Session {
                 offset = rest.offset;
             }
         }
-        Ok(all)
+        Ok((all, leaves))
     }
 
     /// Records what a wave found out, and returns whether any of it is news.
@@ -195,6 +249,27 @@ fn plan(
     planned.into_iter().filter_map(read).collect()
 }
 
+/// A node rejects the chunks of an object whose key has been destroyed since the fetch began.
+fn drop_withdrawn(
+    wanted: &mut Vec<Wanted>,
+    ordered: bool,
+    losses: &mut Losses,
+    is_live: impl Fn(&SealId) -> bool,
+) {
+    let mut stopped = false;
+    wanted.retain_mut(|Wanted { pieces, .. }| {
+        pieces.retain(|piece| {
+            let live = is_live(&piece.object);
+            if !live && !stopped {
+                losses.insert(piece.tag, WITHDRAWN.to_owned());
+                stopped = ordered;
+            }
+            live && !stopped
+        });
+        !pieces.is_empty()
+    });
+}
+
 /// The chunks of `pieces` that touch what was missed: one list for each stretch, and whether any of it
 /// was rejected.
 fn missing(pieces: &[Piece], mut missed: Vec<Missed>) -> Vec<(Vec<Piece>, bool)> {
@@ -225,7 +300,10 @@ fn plain_bytes<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> u64 {
 }
 
 fn lost(losses: Losses) -> Vec<Lost> {
-    losses.into_iter().map(|(tag, reason)| Lost { tag, reason }).collect()
+    losses
+        .into_iter()
+        .map(|(tag, reason)| Lost { tag, withdrawn: reason == WITHDRAWN, reason })
+        .collect()
 }
 
 impl Recall for Session {
@@ -237,15 +315,18 @@ impl Recall for Session {
     ) -> Result<Fetched> {
         let shared = self.shared.clone();
         let (mut losses, mut decoded_bytes) = (Losses::new(), 0);
-        let mut wanted = self.resolve(wants, ordered, &mut losses)?;
+        let (mut wanted, leaves) = self.resolve(wants, ordered, &mut losses)?;
         while !wanted.is_empty() {
             let lane = shared.link()?.scheduler.lane(self.urgency);
+            let planned = plan(&mut self.state()?.1, wanted, ordered, &mut losses);
+            let (planned, deferred) = self.defer(planned, ordered, &download)?;
             let (ticket, sources) = self.state()?;
-            let (tries, reads): (Vec<_>, Vec<_>) =
-                plan(sources, wanted, ordered, &mut losses).into_iter().unzip();
+            let (tries, reads): (Vec<_>, Vec<_>) = planned.into_iter().unzip();
             let (mut again, mut progress) = (Vec::new(), reads.is_empty());
             ticket.read(lane, reads, ordered, &download, |ran| {
                 progress |= Self::learn(&shared, sources, &ran)?;
+                // In a wave with company, the stage may have had room only for the others.
+                progress |= ran.targets.len() < ran.wave.targets.len();
                 let mut missed =
                     ran.report.missed.iter().cloned().into_group_map_by(|missed| missed.target);
                 for (number, chosen) in &ran.targets {
@@ -286,7 +367,13 @@ impl Recall for Session {
                 return Err(failed("the node delivered nothing, and gave no reason"));
             }
             again.sort_by_key(|(read, _)| *read);
-            wanted = again.into_iter().map(|(_, wanted)| wanted).collect();
+            wanted = again.into_iter().map(|(_, wanted)| wanted).chain(deferred).collect();
+            if !wanted.is_empty() {
+                let tree = shared.store.keys()?;
+                drop_withdrawn(&mut wanted, ordered, &mut losses, |object| {
+                    tree.is_live(leaves[object])
+                });
+            }
             // It has had its wait for company, and the cartridges are mounted.
             if let Urgency::By(_) = self.urgency {
                 self.urgency = Urgency::Prompt;
@@ -299,11 +386,17 @@ impl Recall for Session {
         self.wary = true;
     }
 
+    fn send_notices_to(&mut self, notice: Notice) {
+        self.notice = notice;
+    }
+
     fn foresee(&mut self, wants: &mut dyn Iterator<Item = Want>) -> Result<Vec<Lost>> {
         let mut losses = Losses::new();
-        let wanted = self.resolve(wants, false, &mut losses)?;
+        let (wanted, _) = self.resolve(wants, false, &mut losses)?;
         if !wanted.is_empty() {
             for (_, read) in plan(&mut self.state()?.1, wanted, false, &mut losses) {
+                let picks = Vec::from_iter(self.state()?.1.pick_list(&read).cloned());
+                self.pick_list.extend(picks);
                 self.foreseen.push(self.shared.link()?.scheduler.price(&read));
             }
         }
@@ -312,6 +405,10 @@ impl Recall for Session {
 
     fn estimate(&self) -> Estimate {
         let link = self.state.as_ref().and_then(|_| self.shared.link().ok());
-        link.map_or_else(Estimate::default, |link| link.scheduler.estimate(&self.foreseen))
+        let estimate = link.map(|link| model::estimate(&link.scheduler.plant(), &self.foreseen));
+        Estimate {
+            pick_list: self.pick_list.iter().cloned().collect(),
+            ..estimate.unwrap_or_default()
+        }
     }
 }

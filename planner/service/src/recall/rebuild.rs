@@ -15,8 +15,7 @@ pub type Rebuilt = Result<Vec<Tile>, String>;
 impl Session {
     /// Learns of cartridges that have been written to since it began.
     pub fn refresh(&mut self) -> Result<()> {
-        let cartridges = self.shared.store.cartridges()?;
-        self.state()?.1.add(cartridges);
+        self.state()?.1.standing = self.shared.reach()?;
         Ok(())
     }
 

@@ -6,17 +6,19 @@ use std::{
     sync::Arc,
 };
 
+use entail_api::verbs::Place;
 use entail_codec::{
     StripeId,
     stripe::{Code, Coefficient, LANE_BYTES},
 };
-use entail_wave::{Barcode, Damage, Inventory, Piece};
+use entail_wave::{Barcode, Damage, Piece};
 use itertools::Itertools;
 
 use crate::{
-    Away, Cartridge, CartridgeState,
+    CartridgeState,
     catalogue::StoredStripe,
-    scheduler::{Source, span},
+    scheduler::{Read, Source, span},
+    standing::Standing,
 };
 
 /// After this many sets of members have given chunks that fail their tags, the rest will too.
@@ -30,10 +32,10 @@ pub struct Wanted {
     pub pieces: Vec<Piece>,
     pub bytes: Option<Range<u32>>,
     /// The sets of members whose sum failed authentication here.
-    pub tried: Vec<u16>,
+    pub tried: Vec<u32>,
 }
 
-pub fn mask(members: impl IntoIterator<Item = usize>) -> u16 {
+pub fn mask(members: impl IntoIterator<Item = usize>) -> u32 {
     members.into_iter().fold(0, |mask, member| mask | 1 << member)
 }
 
@@ -71,44 +73,43 @@ impl Wanted {
     }
 }
 
+/// From this reluctance on, a cartridge must be fetched from its vault.
+const VAULTED: u8 = 3;
+
 /// What one recall knows of the cartridges.
 pub struct Sources {
-    cartridges: HashMap<Barcode, Cartridge>,
-    /// Those that it cannot have, and why.
+    pub standing: Standing,
+    /// Those that it has given up on, and why.
     unusable: HashMap<Barcode, String>,
     damage: HashMap<(StripeId, usize), HashSet<Range<u32>>>,
     /// Whether to believe the catalogue's record of damage, rather than try.
     wary: bool,
+    /// Whether vaulted cartridges are worth waiting for.
+    patient: bool,
     coefficients: HashMap<(Code, usize, Vec<usize>), Vec<Coefficient>>,
 }
 
 impl Sources {
-    pub fn new(cartridges: Vec<Cartridge>, inventory: Inventory, wary: bool) -> Self {
-        let reachable: HashSet<_> =
-            inventory.cartridges.into_iter().map(|(barcode, _)| barcode).collect();
-        let away = cartridges.iter().filter(|cartridge| {
-            cartridge.away == Some(Away::Lost) || !reachable.contains(&cartridge.barcode)
-        });
-        Self {
-            unusable: away
-                .map(|c| {
-                    (
-                        c.barcode.clone(),
-                        c.away.map_or("it is not in the library".to_owned(), |away| {
-                            format!("it is {away}")
-                        }),
-                    )
-                })
-                .collect(),
-            cartridges: cartridges.into_iter().map(|c| (c.barcode.clone(), c)).collect(),
-            damage: HashMap::new(),
-            wary,
-            coefficients: HashMap::new(),
-        }
+    pub fn new(standing: Standing, wary: bool, patient: bool) -> Self {
+        let (unusable, damage, coefficients) = Default::default();
+        Self { standing, unusable, damage, wary, patient, coefficients }
     }
 
-    pub fn add(&mut self, cartridges: Vec<Cartridge>) {
-        self.cartridges.extend(cartridges.into_iter().map(|c| (c.barcode.clone(), c)));
+    /// Why a cartridge cannot be had.
+    fn objection(&self, barcode: &Barcode) -> Option<&str> {
+        self.unusable.get(barcode).map(String::as_str).or(match self.standing.place(barcode) {
+            Place::Lost => Some("it is lost"),
+            Place::Missing => Some("it is not in the library"),
+            Place::Offline => Some("its node is down"),
+            _ if self.standing.is_vaulted(barcode) && !self.patient => Some("it is vaulted"),
+            _ => None,
+        })
+    }
+
+    /// The vaulted cartridges that a read needs.
+    pub fn pick_list<'a>(&'a self, read: &'a Read) -> impl Iterator<Item = &'a Barcode> {
+        let barcodes = read.options[0].iter().map(|source| &source.volume.barcode);
+        barcodes.filter(|barcode| self.standing.is_vaulted(barcode))
     }
 
     /// Returns whether that is news.
@@ -157,13 +158,14 @@ impl Sources {
             return Some(0);
         }
         let barcode = &wanted.stripe.locations[member].as_ref()?.barcode;
-        if self.unusable.contains_key(barcode)
+        if self.objection(barcode).is_some()
             || self.is_damaged(wanted, member)
             || self.shuns(wanted, member)
         {
             return None;
         }
-        Some(if self.cartridges.get(barcode)?.state == CartridgeState::Retired { 2 } else { 1 })
+        let retired = self.standing.cartridges.get(barcode)?.state == CartridgeState::Retired;
+        Some(if self.standing.is_vaulted(barcode) { VAULTED } else { 1 + u8::from(retired) })
     }
 
     /// The member itself, each of its copies, or else one set to decode from.
@@ -173,7 +175,7 @@ impl Sources {
             let read = members.iter().copied().filter(|&member| !Self::is_zeros(wanted, member));
             wanted.tried.len() < MAX_TRIES && !wanted.tried.contains(&mask(read))
         };
-        for limit in 1..=2 {
+        for limit in 1..=VAULTED {
             let usable: Vec<_> = (0..code.width())
                 .filter_map(|member| {
                     Some((self.reluctance(wanted, member).filter(|&r| r <= limit)?, member))
@@ -192,6 +194,9 @@ impl Sources {
             if sets.is_empty() {
                 let others = usable.into_iter().filter(|&member| member != wanted.member);
                 sets.extend(others.combinations(code.k()).find(untried));
+            }
+            if limit == VAULTED {
+                sets.truncate(1);
             }
             if !sets.is_empty() {
                 return sets.into_iter().map(|members| self.terms(wanted, members)).collect();
@@ -215,7 +220,7 @@ impl Sources {
                 locations[member].as_ref().filter(|_| !Self::is_zeros(wanted, member))?;
             let fragment = wanted.stripe.fragment(member)?;
             Some(Source {
-                volume: self.cartridges[&location.barcode].volume(),
+                volume: self.standing.cartridges[&location.barcode].volume(),
                 fragment,
                 coefficient,
             })
@@ -232,10 +237,7 @@ impl Sources {
             }
             let damaged = (self.is_damaged(wanted, member) || self.shuns(wanted, member))
                 .then_some("it is damaged there");
-            Some(format!(
-                "{barcode} ({})",
-                self.unusable.get(barcode).map(String::as_str).or(damaged)?
-            ))
+            Some(format!("{barcode} ({})", self.objection(barcode).or(damaged)?))
         };
         let problems = wanted.stripe.locations.iter().enumerate().filter_map(problem).join(", ");
         if wanted.tried.is_empty() {

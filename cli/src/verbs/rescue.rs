@@ -1,0 +1,81 @@
+//! `entail backup`, `restore` and `rescue`. They work on a home, not through a planner.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use entail_api::verbs::Rescued;
+use entail_codec::block::BlockSize;
+use entail_home::{Home, RescueOptions};
+use serde_json::json;
+
+use crate::{
+    context::{Context, complete_if},
+    print::{self, count},
+};
+
+/// Write the catalogue and the settings to one file. It holds no key
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    overwrite: bool,
+}
+
+/// Make a home from a backup, and catch up from the cartridges
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    #[arg(value_name = "FILE")]
+    pub backup: PathBuf,
+    #[command(flatten)]
+    pub rest: Args,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Take the key file, the settings and any simulated cartridges from what is left of a home
+    #[arg(long, value_name = "OLD_HOME")]
+    from: Option<PathBuf>,
+    /// [default: keys/entail.key in the old home, or in this one]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// A file with what 'entail library scan' prints
+    #[arg(long, value_name = "FILE")]
+    library_config: Option<PathBuf>,
+    /// The archive's block size, if it is not the default
+    #[arg(long, value_name = "SIZE", default_value = "256KiB", value_parser = crate::init::block_size)]
+    block_size: BlockSize,
+    /// Take versions even if some of their files are lost
+    #[arg(long)]
+    partial: bool,
+}
+
+pub fn back_up(context: &Context, BackupArgs { file, overwrite }: &BackupArgs) -> Result<()> {
+    context.home()?.back_up(file, *overwrite)?;
+    let bytes = file.metadata()?.len();
+    context.emit(&json!({ "file": file.to_string_lossy(), "bytes": bytes }), || {
+        format!(
+            "Wrote {}, {}. It is of no use without the key file.",
+            file.display(),
+            print::size(bytes)
+        )
+    })
+}
+
+pub fn run(context: &Context, args: Args, backup: Option<PathBuf>) -> Result<()> {
+    let Args { from, key_file, library_config, block_size, partial } = args;
+    let library = library_config.as_deref().map(crate::init::library_config).transpose()?;
+    context.catch_signals()?;
+    let options = RescueOptions { from, backup, key_file, library, block_size, partial };
+    tell(context, &Home::rescue(&context.home_path()?, &options, &context.cancel)?)
+}
+
+pub fn tell(context: &Context, rescued: &Rescued) -> Result<()> {
+    rescued.problems.iter().for_each(print::log);
+    context.emit(rescued, || {
+        let (versions, records) = (count(rescued.versions.len() as u64, "version"), count(rescued.records, "record"));
+        let cartridges = count(rescued.cartridges, "cartridge");
+        format!("Rescued {versions} and {records} from {cartridges}. 'entail status' says if anything needs repair.")
+    })?;
+    complete_if(rescued.problems.is_empty())
+}

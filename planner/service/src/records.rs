@@ -1,0 +1,106 @@
+//! The kinds of [record](crate::catalogue::Record). `docs/format.md` lists those that go to tape.
+
+use entail_api::{
+    Period, Policy,
+    certificate::{CutMember, Statement},
+};
+use entail_codec::{keys::LeafSet, order::SignedOrder, root::Run, sign::Signature};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::catalogue::Kind;
+
+macro_rules! kinds {
+    ($($record:ty: $kind:literal, $rides:literal;)*) => {$(
+        impl Kind for $record {
+            const KIND: &'static str = $kind;
+            const RIDES: bool = $rides;
+        }
+    )*};
+}
+
+kinds! {
+    Policy: "policy", true;
+    BranchRecord: "branch", true;
+    LeaseRecord: "lease", false;
+    TagRecord: "tag", true;
+    NoteRecord: "note", true;
+    HoldRecord: "hold", true;
+    ExpiryRecord: "expiry", true;
+    AdoptionRecord: "adoption", true;
+    CutRecord: "cut", false;
+    ExtractRecord: "extract", false;
+    ReleaseRecord: "release", true;
+    OrderRecord: "order", true;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BranchRecord {
+    /// Its head until something is committed to it.
+    pub from: Option<u64>,
+    /// Versions up to this were there before it, even if they have its name.
+    pub floor: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LeaseRecord {
+    pub holder: String,
+    pub period: Period,
+    pub until: Timestamp,
+}
+
+/// The version's number.
+#[derive(Serialize, Deserialize)]
+pub struct TagRecord(pub u64);
+
+/// Named by its version's number.
+#[derive(Serialize, Deserialize)]
+pub struct NoteRecord(pub String);
+
+/// The reason.
+#[derive(Serialize, Deserialize)]
+pub struct HoldRecord(pub String);
+
+/// Named by its version's number.
+#[derive(Serialize, Deserialize)]
+pub struct ExpiryRecord(pub Timestamp);
+
+/// Named by the id of a root whose own number another had. This is the number that it was given.
+#[derive(Serialize, Deserialize)]
+pub struct AdoptionRecord(pub u64);
+
+/// Named by its id, under each of its collections.
+#[derive(Serialize, Deserialize)]
+pub struct CutRecord {
+    pub versions: Vec<CutMember>,
+    pub reserved_until: Timestamp,
+}
+
+/// Named by its id, under each of its collections. One of the class `cite` is put on tape as it is
+/// frozen, with its members.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ExtractRecord {
+    pub statement: Statement,
+    pub signature: Signature,
+    /// Sealed as an entry is.
+    #[serde(with = "hex")]
+    pub selection: Vec<u8>,
+    pub members: Run,
+    pub frozen: Timestamp,
+    pub pinned_until: Option<Timestamp>,
+}
+
+/// Named by its extract's id.
+#[derive(Serialize, Deserialize)]
+pub struct ReleaseRecord(pub Timestamp);
+
+/// Named by its id.
+#[derive(Serialize, Deserialize)]
+pub struct OrderRecord {
+    #[serde(flatten)]
+    pub signed: SignedOrder,
+    /// Those of its leaves that were the entries of files.
+    pub files: LeafSet,
+    /// Until then, a node that could not be told may hold some of its keys.
+    pub leased_until: Timestamp,
+}

@@ -1,0 +1,331 @@
+//! Works out every key that must go for some files to be gone, names and digests included.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use entail_api::{Citation, Error, Result, Selector};
+use entail_codec::{
+    RunId, SealId,
+    entry::{EntryPath, Escaped, Kind, Label},
+    keys::{Leaf, LeafSet},
+};
+use itertools::Itertools;
+
+use crate::{
+    Store,
+    commit::litter_of,
+    extract::Frozen,
+    runs::{Fate, Held, Hint, Hints, Mark, Merge, Picker, Reader},
+};
+
+/// An entry to be destroyed, in one of the runs that have it.
+pub struct Doomed {
+    pub run: RunId,
+    pub start: u64,
+    pub leaf: Leaf,
+    pub is_file: bool,
+    pub hints: Vec<u64>,
+}
+
+pub struct Reach {
+    pub hints: Hints,
+    pub entries: Vec<Doomed>,
+    pub runs: HashSet<RunId>,
+    pub marks: HashMap<RunId, Vec<Mark>>,
+    /// Of files and links.
+    pub paths: BTreeSet<EntryPath>,
+    pub files: u64,
+    pub objects: Vec<SealId>,
+    pub bytes: u64,
+    pub shared_objects: u64,
+    pub extracts: Vec<Citation>,
+    /// The runs of commits that have not ended. All go, whatever they name.
+    pub unfinished: Vec<RunId>,
+    pub leaves: LeafSet,
+}
+
+/// What has been found so far.
+struct Search<'a> {
+    store: &'a Arc<Store>,
+    runs: Vec<RunId>,
+    entries: Vec<Doomed>,
+    places: HashSet<(RunId, u64)>,
+    marks: HashMap<RunId, Vec<Mark>>,
+    /// For each path: whether it was ever a file or a link, and the runs in which it is doomed.
+    paths: BTreeMap<EntryPath, (bool, Vec<RunId>)>,
+    units: BTreeSet<String>,
+    objects: BTreeMap<Leaf, (SealId, u32)>,
+}
+
+impl Search<'_> {
+    fn mark(&mut self, run: RunId, held: &Held, fate: Fate) {
+        self.marks.entry(run).or_default().push(Mark {
+            start: held.start,
+            ordinal: held.ordinal,
+            fate,
+        });
+    }
+
+    fn doom(&mut self, run: RunId, held: Held) {
+        if !self.places.insert((run, held.start)) {
+            return;
+        }
+        let is_file = held.entry.content().is_some();
+        self.mark(run, &held, if is_file { Fate::WithdrawnFile } else { Fate::WithdrawnOther });
+        let Held { entry, start, leaf, .. } = held;
+        let parts = entry.content().into_iter().flat_map(|content| &content.parts);
+        self.objects.extend(parts.map(|part| (part.leaf, (part.object, part.chunks.object_bytes))));
+        self.units.extend(
+            entry
+                .labels
+                .get(Label::Unit)
+                .filter(|unit| !self.units.contains(*unit))
+                .map(str::to_owned),
+        );
+        self.entries.push(Doomed {
+            run,
+            start,
+            leaf,
+            is_file,
+            hints: Hints::telling(&entry, start).collect(),
+        });
+        let (is_content, runs) = self.paths.entry(entry.path).or_default();
+        *is_content |= matches!(entry.kind, Kind::File(_) | Kind::Symlink(_));
+        runs.push(run);
+    }
+
+    fn select(&mut self, hints: &Hints, selector: &Selector) -> Result<()> {
+        if let Some(units) = selector.demanded(Label::Unit) {
+            let mut picker = Picker::new(self.store)?;
+            for (run, start) in
+                units.iter().flat_map(|unit| hints.find(Hint::Unit(unit).hash())).sorted()
+            {
+                picker
+                    .at(run, start)?
+                    .filter(|held| selector.matches(&held.entry))
+                    .into_iter()
+                    .for_each(|held| self.doom(run, held));
+            }
+            return Ok(());
+        }
+        let roots = selector.roots();
+        for run in self.runs.clone() {
+            let mut merge = Merge::new(vec![Reader::new(self.store, run, None)?], &roots[0])?;
+            for root in &roots {
+                merge.seek(root)?;
+                let mut visit = |_, held: Held| {
+                    // A folder or a deletion has no labels, and so would pass any `not`.
+                    let is_content = matches!(held.entry.kind, Kind::File(_) | Kind::Symlink(_));
+                    if selector.matches(&held.entry) && (is_content || selector.is_by_path()) {
+                        self.doom(run, held);
+                    }
+                    Ok(())
+                };
+                while merge.next_path(root, &mut visit)? {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The other entries for the same paths. A consent unit takes those that have none, since they are
+    /// the same file before it was labelled. A deletion goes unless an entry with content stays.
+    fn follow_paths(&mut self, by_unit: bool) -> Result<()> {
+        let mut others = BTreeMap::<EntryPath, Vec<(RunId, Held)>>::new();
+        for &run in &self.runs {
+            let mut paths =
+                self.paths.iter().filter(|(_, (_, runs))| !runs.contains(&run)).peekable();
+            let Some((first, _)) = paths.peek() else { continue };
+            let mut merge = Merge::new(vec![Reader::new(self.store, run, None)?], first)?;
+            for (path, _) in paths {
+                merge.seek(path)?;
+                if merge.peek() == Some(path) {
+                    merge.next_path(path, |_, held| {
+                        others.entry(path.clone()).or_default().push((run, held));
+                        Ok(())
+                    })?;
+                }
+            }
+        }
+        for entries in others.into_values() {
+            let stays = |held: &Held| match held.entry.kind {
+                Kind::Deleted => false,
+                Kind::Directory => true,
+                _ => !by_unit || held.entry.labels.get(Label::Unit).is_some(),
+            };
+            let any_stays = entries.iter().any(|(_, held)| stays(held));
+            for (run, held) in entries {
+                match stays(&held) || any_stays && held.entry.kind == Kind::Deleted {
+                    true => self.mark(run, &held, Fate::Living),
+                    false => self.doom(run, held),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A folder's name may be a person's. It goes if nothing below it stays.
+    fn take_emptied_folders(&mut self) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for path in self.paths.keys() {
+            let mut above = EntryPath(path.split().0.to_vec());
+            while !above.0.is_empty()
+                && !self.paths.contains_key(&above)
+                && folders.insert(above.clone())
+            {
+                above = EntryPath(above.split().0.to_vec());
+            }
+        }
+        let Some(first) = folders.first() else { return Ok(()) };
+        let readers = self
+            .runs
+            .iter()
+            .map(|&run| Reader::new(self.store, run, None))
+            .collect::<Result<_>>()?;
+        let (mut merge, runs) = (Merge::new(readers, first)?, self.runs.clone());
+        // The folders that the walk is in, outermost first, and their own entries.
+        let (mut open, mut next) =
+            (Vec::<(&EntryPath, Vec<(RunId, Held)>)>::new(), folders.iter().peekable());
+        loop {
+            if open.is_empty() {
+                let Some(folder) = next.peek() else { return Ok(()) };
+                merge.seek(folder)?;
+            }
+            let path = merge.peek().cloned();
+            while let Some((_, own)) =
+                open.pop_if(|(folder, _)| !path.as_ref().is_some_and(|path| path.is_within(folder)))
+            {
+                own.into_iter().for_each(|(run, held)| self.doom(run, held));
+            }
+            let Some(path) = path else { return Ok(()) };
+            while let Some(folder) = next.next_if(|folder| **folder <= path) {
+                open.extend(path.is_within(folder).then_some((folder, Vec::new())));
+            }
+            merge.next_path(&path, |reader, held| {
+                let is_own = matches!(held.entry.kind, Kind::Directory | Kind::Deleted);
+                match open.last_mut() {
+                    _ if self.places.contains(&(runs[reader], held.start)) => {}
+                    Some((folder, own)) if is_own && **folder == path => {
+                        own.push((runs[reader], held))
+                    }
+                    _ => open.clear(),
+                }
+                Ok(())
+            })?;
+        }
+    }
+
+    /// Leaves out the objects that a surviving entry has too, and says how many there are.
+    fn spare_shared(&mut self, hints: &Hints) -> Result<u64> {
+        let (mut picker, before) = (Picker::new(self.store)?, self.objects.len());
+        let hashes: HashSet<_> =
+            self.objects.keys().map(|&leaf| Hint::Object(leaf).hash()).collect();
+        let mut reached = (None, 0);
+        for (run, start) in hashes.into_iter().flat_map(|hash| hints.find(hash)).sorted() {
+            let seen = if reached.0 == Some(run) { reached.1 } else { 0 };
+            let unseen = |at: u64| at >= seen && !self.places.contains(&(run, at));
+            for held in picker.between(run, start..start + Hints::REACH, unseen)? {
+                let parts = held.entry.content().into_iter().flat_map(|content| &content.parts);
+                parts.for_each(|part| _ = self.objects.remove(&part.leaf));
+            }
+            reached = (Some(run), start + Hints::REACH);
+        }
+        Ok((before - self.objects.len()) as u64)
+    }
+
+    /// Whether a selector's text could give away a name or a unit.
+    fn is_named_in(&self, text: &str) -> bool {
+        let names =
+            self.paths.keys().map(|path| Escaped(path.split().1).to_string().replace('"', "\\\""));
+        text.contains('"')
+            && names
+                .chain(self.units.iter().cloned())
+                .any(|name| !name.is_empty() && text.contains(&name))
+    }
+}
+
+impl Reach {
+    pub fn of(store: &Arc<Store>, collection: &str, selector: &Selector) -> Result<Self> {
+        let hints = Hints::of(store, collection)?;
+        let (entries, places, marks, paths, units, objects) = Default::default();
+        let mut search = Search {
+            store,
+            runs: hints.runs().collect(),
+            entries,
+            places,
+            marks,
+            paths,
+            units,
+            objects,
+        };
+        search.select(&hints, selector)?;
+        if search.entries.is_empty() {
+            return Err(Error::refused(
+                "NO_MATCH",
+                format!("nothing in any version of {collection} matches, so nothing is destroyed"),
+                &[],
+            ));
+        } else if !selector.is_by_path() {
+            search.follow_paths(selector.demanded(Label::Unit).is_some())?;
+        }
+        search.take_emptied_folders()?;
+        let shared_objects = search.spare_shared(&hints)?;
+
+        let (mut leaves, mut extracts) =
+            (Vec::from_iter(search.entries.iter().map(|doomed| doomed.leaf)), Vec::new());
+        leaves.extend(search.objects.keys());
+        let segments: HashSet<_> = search
+            .entries
+            .iter()
+            .map(|doomed| (doomed.run, Hints::segment_of(doomed.start)))
+            .collect();
+        let runs: HashSet<_> = segments.iter().map(|&(run, _)| run).collect();
+        for &run in &runs {
+            let all = store.catalogue.db().hint_leaves(run)?.into_iter();
+            leaves.extend(
+                all.filter(|&(segment, _)| segments.contains(&(run, segment)))
+                    .map(|(_, leaf)| leaf),
+            );
+        }
+        for frozen in Frozen::all(store, collection)? {
+            let near =
+                frozen.is_pinned() && frozen.runs_of(collection).any(|run| runs.contains(&run.id));
+            let touched = near && frozen.count_among(&search.places)? > 0;
+            extracts.extend(touched.then(|| frozen.record.statement.citation()));
+            if touched
+                || frozen
+                    .selection()?
+                    .is_some_and(|selection| search.is_named_in(&selection.selector))
+            {
+                leaves.push(frozen.selection_leaf()?);
+            }
+        }
+        leaves.extend(store.catalogue.db().journal_leaf()?);
+        let unfinished = store.catalogue.db().unfinished(collection)?;
+        let mut sets = vec![leaves.into_iter().collect(), store.catalogue.db().litter(collection)?];
+        for run in &unfinished {
+            sets.push(litter_of(store, run.id, run.is_draft)?);
+        }
+        let paths: BTreeSet<_> = search
+            .paths
+            .into_iter()
+            .filter(|(_, (is_content, _))| *is_content)
+            .map(|(path, _)| path)
+            .collect();
+        Ok(Self {
+            files: paths.len() as u64,
+            bytes: search.objects.values().map(|&(_, bytes)| u64::from(bytes)).sum(),
+            objects: search.objects.into_values().map(|(id, _)| id).collect(),
+            unfinished: unfinished.into_iter().map(|run| run.id).collect(),
+            leaves: LeafSet::union(&sets),
+            entries: search.entries,
+            marks: search.marks,
+            hints,
+            runs,
+            paths,
+            shared_objects,
+            extracts,
+        })
+    }
+}
