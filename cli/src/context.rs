@@ -3,7 +3,8 @@
 use std::{
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
         mpsc::{self, RecvTimeoutError},
     },
 };
@@ -15,6 +16,7 @@ use entail_api::{
 };
 use entail_client::{Client, Progress};
 use entail_home::{Home, Session};
+use entail_remote::{Credential, Remote};
 use entail_wave::{Barcode, Cancel, Usage};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
@@ -53,16 +55,115 @@ pub struct Cost {
     pub simulated: bool,
 }
 
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Everywhere")]
+pub struct Globals {
+    /// Where the catalogue, keys and stage are [default: ~/.local/share/entail]
+    #[arg(long, global = true, env = "ENTAIL_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// Work through a planner in service. Standbys follow, after commas
+    #[arg(long, global = true, env = "ENTAIL_PLANNER", value_name = "URL", value_delimiter = ',')]
+    planner: Vec<String>,
+    /// The token for that planner [default: ENTAIL_TOKEN, or else the home's own]
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log retries too; twice for more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// json gives one object a line, with its time, and one more level of detail
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
 pub struct Context {
     home: Option<PathBuf>,
+    pub planners: Vec<String>,
+    token_file: Option<PathBuf>,
+    remote: OnceLock<Arc<Remote>>,
+    log_format: LogFormat,
     pub json: bool,
     pub cancel: Cancel,
 }
 
+fn log_in_json(verbose: u8) {
+    use tracing_subscriber::{filter::Targets, prelude::*};
+    let level = if verbose == 0 { tracing::Level::INFO } else { tracing::Level::DEBUG };
+    let lines =
+        tracing_subscriber::fmt::layer().json().flatten_event(true).with_writer(std::io::stderr);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("entail", level))
+        .init();
+}
+
 impl Context {
-    pub fn new(home: Option<PathBuf>, json: bool, verbose: u8) -> Self {
-        print::start_logging(verbose);
-        Self { home, json, cancel: Cancel::default() }
+    pub fn new(globals: Globals) -> Self {
+        let Globals { home, planner: mut planners, token_file, json, verbose, log_format } =
+            globals;
+        match log_format {
+            LogFormat::Text => print::start_logging(verbose),
+            LogFormat::Json => log_in_json(verbose),
+        }
+        planners.retain(|url| !url.trim().is_empty());
+        let (remote, cancel) = Default::default();
+        Self { home, planners, token_file, remote, log_format, json, cancel }
+    }
+
+    /// A line of a service's log that is shown at any verbosity.
+    pub fn say(&self, line: &str) {
+        match self.log_format {
+            LogFormat::Text => print::log(line),
+            LogFormat::Json => tracing::info!("{line}"),
+        }
+    }
+
+    pub fn complain(&self, error: &anyhow::Error) {
+        match self.log_format {
+            LogFormat::Text => print::log(format_args!("entail: {error:#}")),
+            LogFormat::Json => tracing::error!("{error:#}"),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        !self.planners.is_empty()
+    }
+
+    pub fn token(&self) -> Result<Credential> {
+        if let Some(file) = &self.token_file {
+            return Ok(Credential::load(file)?);
+        }
+        if let Some(text) = std::env::var_os("ENTAIL_TOKEN").filter(|text| !text.is_empty()) {
+            return text.to_string_lossy().parse().context("ENTAIL_TOKEN");
+        }
+        Credential::load(&entail_home::planner::owner_token(&self.home_path()?))
+            .context("a planner needs a token; give --token-file, or set ENTAIL_TOKEN")
+    }
+
+    /// With --planner, this command's one session.
+    pub fn remote(&self) -> Result<Option<Arc<Remote>>> {
+        if self.is_remote() && self.remote.get().is_none() {
+            let remote =
+                self.refusing(Remote::connect(&self.planners, &self.token()?, &self.cancel))?;
+            self.remote.get_or_init(|| remote.into());
+        }
+        Ok(self.remote.get().cloned())
+    }
+
+    /// Notes in the home's log something that was done without a planner.
+    pub fn log_action(&self, action: &str) -> Result<()> {
+        let (home, detail) = (self.home()?, serde_json::json!({}));
+        Ok(entail_planner_server::log::append(&home.store, &self.call().caller, action, &detail)
+            .map(drop)?)
     }
 
     pub fn home_path(&self) -> Result<PathBuf> {
@@ -81,6 +182,11 @@ impl Context {
 
     /// From here on the first Ctrl-C stops the work tidily, and a second at once.
     pub fn catch_signals(&self) -> Result<()> {
+        // Caught twice, the first signal would count as the second.
+        static CAUGHT: AtomicBool = AtomicBool::new(false);
+        if CAUGHT.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register_conditional_default(signal, self.cancel.0.clone())?;
             signal_hook::flag::register(signal, self.cancel.0.clone())?;
@@ -91,6 +197,10 @@ impl Context {
     }
 
     pub fn session(&self, home: &Home) -> Result<Session> {
+        anyhow::ensure!(
+            !self.is_remote(),
+            "this command opens the drives itself; stop the node, and run it in the node's home with no --planner"
+        );
         let session = home.session(&self.cancel)?;
         self.catch_signals()?;
         if home.simulator.is_some() {
@@ -104,6 +214,13 @@ impl Context {
         &self,
         work: impl FnOnce(Client<'_>) -> entail_api::Result<T>,
     ) -> Result<(T, Cost)> {
+        if let Some(remote) = self.remote()? {
+            self.catch_signals()?;
+            let result = with_bar(|progress| {
+                work(Client { planner: &*remote, progress, cancel: &self.cancel })
+            });
+            return Ok((result?, Cost { usage: None, simulated: remote.is_simulated() }));
+        }
         let session = self.session(&self.home()?)?;
         let result = with_bar(|progress| {
             work(Client { planner: &session.planner, progress, cancel: &self.cancel })
@@ -119,7 +236,10 @@ impl Context {
 
     /// A planner for what changes nothing and uses no drive.
     pub fn looking(&self) -> Result<Arc<dyn Planner>> {
-        Ok(Arc::new(self.home()?.looking()))
+        Ok(match self.remote()? {
+            Some(remote) => remote,
+            None => Arc::new(self.home()?.looking()),
+        })
     }
 
     pub fn call(&self) -> Call {
@@ -127,12 +247,17 @@ impl Context {
     }
 
     pub fn ask<V: Verb>(&self, verb: &V) -> Result<V::Reply> {
-        if V::ONLY_LOOKS {
-            return self.refusing(ask(&*self.looking()?, verb, &self.call()));
+        if let Some(remote) = self.remote()? {
+            (!V::ONLY_LOOKS).then(|| self.catch_signals()).transpose()?;
+            return self.refusing(ask(&*remote, verb, &self.call()));
         }
-        let session = self.home()?.session(&self.cancel)?;
+        let home = self.home()?;
+        if V::ONLY_LOOKS {
+            return self.refusing(home.desk(&home.looking()).ask(verb, &self.call()));
+        }
+        let session = home.session(&self.cancel)?;
         self.catch_signals()?;
-        self.refusing(ask(&session.planner, verb, &self.call()))
+        self.refusing(home.desk(&session.planner).ask(verb, &self.call()))
     }
 
     /// With --json, a conflict or a refusal is also a result.
@@ -146,13 +271,15 @@ impl Context {
 
     /// The folders that are never archived.
     pub fn private_folders(&self) -> Vec<PathBuf> {
-        self.home().map(|home| home.private_folders()).unwrap_or_default()
+        let own = self.home().map(|home| home.private_folders());
+        // An enrolled machine's home has keys, but no catalogue.
+        own.unwrap_or_else(|_| self.home_path().into_iter().filter(|path| path.exists()).collect())
     }
 
     /// Makes a home with a simulated library, unless there is a home.
     pub fn provide_home(&self) -> Result<()> {
         let path = self.home_path()?;
-        if !Home::exists(&path) {
+        if !self.is_remote() && !Home::exists(&path) {
             let home =
                 Home::create(&path, &Default::default(), Default::default(), &Default::default())?;
             print::log(crate::init::made(&home));
@@ -163,7 +290,7 @@ impl Context {
     /// For a dry run: this one or, if it has no home, one with a new home in `scratch`.
     pub fn or_in(&self, scratch: &Path) -> Result<Self> {
         let mut home = self.home.clone();
-        if !Home::exists(&self.home_path()?) {
+        if !self.is_remote() && !Home::exists(&self.home_path()?) {
             home = Some(
                 Home::create(
                     scratch,
@@ -174,7 +301,7 @@ impl Context {
                 .path,
             );
         }
-        Ok(Self { home, json: self.json, cancel: self.cancel.clone() })
+        Ok(Self { home, ..self.clone() })
     }
 
     /// Prints a result, as JSON or as `text`.

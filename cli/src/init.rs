@@ -110,6 +110,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         print::log("With no parity, one lost cartridge loses data.");
     }
     let home = Home::create(&path, &config, args.block_size, &spec)?;
+    home.provide_credentials()?;
     let result = json!({
         "home": home.path.to_string_lossy(),
         "key_file": home.key_file().to_string_lossy(),
@@ -122,9 +123,15 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 pub fn made(home: &Home) -> String {
+    let custody = match home.simulator {
+        Some(_) => "",
+        None => {
+            "\nNothing is written until you have run 'entail key protect' and 'entail key copy PATH'."
+        }
+    };
     format!(
         "Made a home in {}: code {}, a stage of {}, and a {} library.\n\
-         Keep a copy of {} elsewhere. Nothing can be read without it.",
+         Keep a copy of {} elsewhere. Nothing can be read without it.{custody}",
         home.path.display(),
         home.config.code,
         home.config.stage.size,

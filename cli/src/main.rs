@@ -4,42 +4,34 @@ mod archive;
 mod context;
 mod demo;
 mod drive;
+mod enrol;
 mod init;
 mod job;
+mod key;
 mod labels;
 mod library;
+mod log;
 mod manifest;
 mod measure;
 mod order;
+mod planner;
 mod print;
 mod recall;
 mod sim;
+mod token;
 mod verbs;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use context::{Context, Incomplete};
+use context::{Context, Globals, Incomplete};
 
 /// A tape archive. Exit status: 0 done, 1 failed or incomplete, 2 bad usage.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// Where the catalogue, keys and stage are [default: ~/.local/share/entail]
-    #[arg(
-        long,
-        global = true,
-        env = "ENTAIL_HOME",
-        value_name = "DIR",
-        help_heading = "Everywhere"
-    )]
-    home: Option<PathBuf>,
-    /// Print the result as JSON
-    #[arg(long, global = true, help_heading = "Everywhere")]
-    json: bool,
-    /// Log retries too; twice for more
-    #[arg(short, long, global = true, action = clap::ArgAction::Count, help_heading = "Everywhere")]
-    verbose: u8,
+    #[command(flatten)]
+    globals: Globals,
     #[command(subcommand)]
     verb: Verb,
 }
@@ -63,6 +55,21 @@ enum Verb {
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
+    /// Wrap, copy and share the key file, and enrol approvers
+    Key(key::Args),
+    /// Run the planner as a service, for nodes and for clients with --planner
+    Planner(planner::Args),
+    /// Make and revoke clients' tokens
+    #[command(subcommand)]
+    Token(token::Verb),
+    /// Give nodes, standby planners and monitors their certificates
+    #[command(subcommand)]
+    Enrol(enrol::Verb),
+    /// List operators' actions, or check that the list is whole
+    Log(log::Args),
+    /// Move the catalogue to PostgreSQL
+    #[command(subcommand, name = "catalogue")]
+    Database(planner::CatalogueVerb),
     /// See, drain, clean and test drives
     #[command(subcommand)]
     Drive(drive::Verb),
@@ -89,8 +96,8 @@ enum Bench {
     Drive(measure::Args),
 }
 
-fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
-    let context = &Context::new(home, json, verbose);
+fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
+    let json = context.json;
     match verb {
         Verb::Demo(args) => demo::run(context, args),
         Verb::Init(args) => init::run(context, args),
@@ -100,6 +107,12 @@ fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
         Verb::Check(args) => archive::check(context, args),
         Verb::Catalogue(verb) => verbs::run(context, verb),
         Verb::Job(verb) => job::run(context, verb),
+        Verb::Key(args) => key::run(context, args),
+        Verb::Planner(args) => planner::serve(context, args),
+        Verb::Token(verb) => token::run(context, verb),
+        Verb::Enrol(verb) => enrol::run(context, verb),
+        Verb::Log(args) => log::run(context, args),
+        Verb::Database(verb) => planner::catalogue(context, verb),
         Verb::Drive(verb) => drive::run(context, verb),
         Verb::Library(verb) => library::run(context, verb),
         Verb::Doctor => library::doctor(context),
@@ -111,7 +124,9 @@ fn run(Cli { home, json, verbose, verb }: Cli) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let Cli { globals, verb } = Cli::parse();
+    let context = Context::new(globals);
+    let Err(error) = run(&context, verb) else { return ExitCode::SUCCESS };
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         usage.exit();
     }
@@ -119,7 +134,7 @@ fn main() -> ExitCode {
         .downcast_ref::<std::io::Error>()
         .is_some_and(|e| e.kind() == std::io::ErrorKind::BrokenPipe);
     if !reader_left && !error.is::<Incomplete>() {
-        print::log(format_args!("entail: {error:#}"));
+        context.complain(&error);
     }
     ExitCode::FAILURE
 }

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use bytesize::{ByteSize, MIB};
-use entail_api::{Result, failed};
+use entail_api::{Period, Result, failed};
 use entail_codec::stripe::{Code, MAX_XORB_BYTES};
 use entail_node::{MIN_STAGE_BYTES, Pool};
+use entail_planner_server::Timing;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -16,6 +17,8 @@ pub struct Config {
     pub xorb_size: ByteSize,
     pub stage: Stage,
     pub library: Library,
+    #[serde(default)]
+    pub planner: Timing,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -50,6 +53,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             code: Code::default(),
+            planner: Timing::default(),
             xorb_size: ByteSize(MAX_XORB_BYTES.into()),
             stage: Stage { path: "stage".into(), size: ByteSize::gib(1) },
             library: Library {
@@ -81,6 +85,51 @@ impl Library {
     }
 }
 
+/// What has its default is written as a comment.
+fn planner_table(timing: Timing) -> String {
+    let usual = Timing::default();
+    let line = |name, value: Period, usual: Option<Period>, what| {
+        let mark = if usual == Some(value) { "# " } else { "" };
+        format!("{mark}{name} = \"{value}\"  # {what}\n")
+    };
+    let half_year = Period(jiff::SignedDuration::from_hours(180 * 24));
+    let no_scrub = timing.scrub_after.is_none().then_some(half_year);
+    [
+        "# For 'entail planner'.\n[planner]\n".to_owned(),
+        line(
+            "flush_every",
+            timing.flush_every,
+            Some(usual.flush_every),
+            "puts waiting tags and orders on tape",
+        ),
+        line(
+            "repair_every",
+            timing.repair_every,
+            Some(usual.repair_every),
+            "repairs damage that is on record",
+        ),
+        line(
+            "scrub_after",
+            timing.scrub_after.unwrap_or(half_year),
+            no_scrub,
+            "unless set, it never scrubs unasked",
+        ),
+        line(
+            "session_timeout",
+            timing.session_timeout,
+            Some(usual.session_timeout),
+            "for a silent client",
+        ),
+        line(
+            "lease",
+            timing.lease,
+            Some(usual.lease),
+            "how long a standby waits for a silent planner",
+        ),
+    ]
+    .concat()
+}
+
 impl Config {
     pub fn from_toml(text: &str) -> Result<Self> {
         let config: Self = toml::from_str(text).map_err(failed)?;
@@ -88,6 +137,7 @@ impl Config {
     }
 
     pub fn check(&self) -> Result<()> {
+        self.planner.check()?;
         let (library, pool) = (&self.library, self.library.pool()?);
         let is_real = library.kind == LibraryKind::Sg;
         let problem = if self.stage.size.0 < MIN_STAGE_BYTES {
@@ -119,10 +169,12 @@ impl Config {
              xorb_size = \"{}\"\n\n\
              # Ciphertext waits here. A relative path is within the home.\n\
              [stage]\npath = {path}\nsize = \"{}\"\n\n\
+             {}\n\
              # Only barcodes that match the pool are ever loaded.\n{}",
             self.code,
             exact(self.xorb_size),
             exact(self.stage.size),
+            planner_table(self.planner),
             self.library.to_toml()
         )
     }

@@ -5,12 +5,18 @@
 
 use std::{collections::HashMap, sync::mpsc, time::Duration};
 
-use entail_api::{Error, Result, failed};
+use entail_api::{Call, Error, Result, failed};
 use entail_client::{Client, Progress};
 pub use entail_planner::JobState;
-use entail_planner::Store;
+use entail_planner_server::jobs::{self as record, Summary};
+use entail_remote::{
+    Remote,
+    admin::{CancelJob, JobList, ListJobs},
+    wire::Ending,
+};
 use entail_wave::{Cancel, Usage};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     Home, Session,
@@ -24,35 +30,19 @@ const MAX_RUNNING_JOBS: usize = 32;
 const NOTES_KEPT: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    pub title: String,
-    /// Kept only for a job that is queued.
-    request: Option<Request>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub report: Result<Report, String>,
     /// Known if the job had the drives to itself.
     pub usage: Option<Usage>,
+    pub simulated: bool,
 }
 
-pub type Job = entail_planner::Job<Summary, Outcome>;
-
-/// Marks the jobs that a dead process left running. The caller holds the home.
-pub(crate) fn bury(store: &Store) {
-    for state in [JobState::Running, JobState::Cancelling] {
-        for id in store.jobs_in(state).unwrap_or_default() {
-            store.move_job(id, state, JobState::Interrupted).ok();
-        }
-    }
-}
-
-fn end(store: &Store, id: i64, result: &Result<Report>, usage: Option<Usage>) {
-    let state = match result {
-        Ok(report) if report.problems().is_empty() => JobState::Done,
-        Err(Error::Cancelled) => JobState::Cancelled,
-        _ => JobState::Failed,
+/// How a job ended, and what is kept of that.
+fn conclude(result: &Result<Report>, usage: Option<Usage>, simulated: bool) -> (Ending, Value) {
+    let ending = match result {
+        Ok(report) if report.problems().is_empty() => Ending::Done,
+        Err(Error::Cancelled) => Ending::Cancelled,
+        _ => Ending::Failed,
     };
     let mut report = result.clone().map_err(|error| error.to_string());
     match &mut report {
@@ -62,40 +52,50 @@ fn end(store: &Store, id: i64, result: &Result<Report>, usage: Option<Usage>) {
         Ok(Report::Recalled(report)) => report.problems.truncate(NOTES_KEPT),
         Err(_) => {}
     }
-    store
-        .end_job(id, state, &Outcome { report, usage })
-        .unwrap_or_else(|error| tracing::warn!("job {id}: {error}"));
+    (ending, serde_json::to_value(Outcome { report, usage, simulated }).unwrap_or_default())
+}
+
+/// Tells a planner elsewhere how its session's job ended.
+pub fn end_remote(planner: &Remote, result: &Result<Report>) {
+    let (ending, outcome) = conclude(result, None, planner.is_simulated());
+    // A failure to reach the planner is then the job's own result.
+    planner.end_job(ending, &outcome).unwrap_or_else(|error| tracing::debug!("{error}"));
 }
 
 impl Home {
+    fn add_job(&self, state: JobState, request: &Request) -> Result<i64> {
+        let owner = entail_client::call(&Cancel::default()).caller;
+        let queued = (state == JobState::Queued).then(|| entail_codec::encode(request));
+        // No token has such a name.
+        let owner = format!("{owner} (in the home)");
+        self.store.add_job(state, &Summary { title: request.title(), owner, request: queued })
+    }
+
+    fn end_job(&self, id: i64, result: &Result<Report>, usage: Option<Usage>) {
+        let (ending, outcome) = conclude(result, usage, self.simulator.is_some());
+        record::end(&self.store, id, ending, &outcome.to_string())
+            .unwrap_or_else(|error| tracing::warn!("job {id}: {error}"));
+    }
+
     /// Someone must then call [`Self::run_queue`].
     pub fn queue(&self, request: Request) -> Result<i64> {
-        self.store
-            .add_job(JobState::Queued, &Summary { title: request.title(), request: Some(request) })
+        let _lock = self.demand_no_planner()?;
+        self.add_job(JobState::Queued, &request)
     }
 
-    /// The newest `limit` up to `last`, newest first.
-    pub fn jobs(&self, last: i64, limit: i64) -> Result<Vec<Job>> {
-        if let Some(_nobody_is_running_any) = Lock::try_take(&self.path)? {
-            bury(&self.store);
+    pub fn jobs(&self, verb: ListJobs) -> Result<JobList> {
+        if let Ok(_no_planner) = self.demand_no_planner()
+            && let Some(_nobody_is_running_any) = Lock::try_take(&self.path)?
+        {
+            record::bury(&self.store);
         }
-        self.store.jobs(last, limit)
+        record::list(&self.store, verb, None)
     }
 
-    pub fn job(&self, id: i64) -> Result<Job> {
-        let job = self.jobs(id, 1)?.pop().filter(|job| job.id == id);
-        job.ok_or_else(|| failed(format!("there is no job {id}; see 'entail job list'")))
-    }
-
-    pub fn cancel_job(&self, id: i64) -> Result<()> {
-        let moved = self.store.move_job(id, JobState::Queued, JobState::Cancelled)?
-            || self.store.move_job(id, JobState::Running, JobState::Cancelling)?;
-        match self.job(id)?.state {
-            state if state.has_ended() && !moved => {
-                Err(failed(format!("job {id} has already ended: {state}")))
-            }
-            _ => Ok(()),
-        }
+    pub fn cancel_job(&self, verb: &CancelJob, call: &Call) -> Result<JobList> {
+        let _lock = self.demand_no_planner()?;
+        self.jobs(ListJobs { id: Some(verb.id), limit: None })?;
+        self.desk(&self.looking()).ask(verb, call)
     }
 
     /// Waits for the home, and runs jobs until none is queued. It returns at once if another runner is
@@ -111,10 +111,11 @@ impl Home {
                     store.jobs_in(JobState::Queued)?.into_iter().filter(|_| !stop.is_set());
                 for id in queued.take(MAX_RUNNING_JOBS - running.len()) {
                     let request = store
-                        .jobs::<Summary, Outcome>(id, 1)?
+                        .jobs::<Summary, String>(id, 1)?
                         .pop()
                         .and_then(|job| job.request.request);
                     let Some(request) = request else { continue };
+                    let request: Request = entail_codec::decode(&request).map_err(failed)?;
                     if !store.move_job(id, JobState::Queued, JobState::Running)? {
                         continue;
                     }
@@ -151,7 +152,7 @@ impl Home {
                     let usage =
                         running.is_empty().then(|| session.planner.park()).filter(|_| alone);
                     alone |= running.is_empty();
-                    end(store, id, &result, usage);
+                    self.end_job(id, &result, usage);
                 }
             }
         })
@@ -168,9 +169,7 @@ impl Session {
     ) -> (Result<Report>, Usage) {
         let store = &*self.home.store;
         // With the catalogue's disk full, a recall must still work.
-        let id = store
-            .add_job(JobState::Running, &Summary { title: request.title(), request: None })
-            .ok();
+        let id = self.home.add_job(JobState::Running, request).ok();
         let (working, over) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
             scope.spawn(move || {
@@ -191,7 +190,7 @@ impl Session {
             )
         });
         let usage = self.planner.park();
-        id.into_iter().for_each(|id| end(store, id, &result, Some(usage)));
+        id.into_iter().for_each(|id| self.home.end_job(id, &result, Some(usage)));
         (result, usage)
     }
 }

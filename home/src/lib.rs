@@ -1,7 +1,7 @@
 //! A home: one folder from which a planner and a node run in the caller's own process.
 //!
 //! ```text
-//! entail.toml   catalogue/   keys/   stage/   node/   library/ (if simulated)   lock
+//! entail.toml   catalogue/   keys/   tls/   stage/   node/   library/ (if simulated)   lock
 //! ```
 //!
 //! Any number of commands may read a home. Only one at a time gets a [`Session`], and with it the
@@ -10,6 +10,7 @@
 pub mod config;
 pub mod jobs;
 mod lock;
+pub mod planner;
 pub mod request;
 mod rescue;
 mod survey;
@@ -36,6 +37,8 @@ pub use rescue::RescueOptions;
 
 const CONFIG: &str = "entail.toml";
 const CATALOGUE: &str = "catalogue/catalogue.sqlite";
+/// If it is there, the catalogue is in PostgreSQL.
+const CATALOGUE_URL: &str = "catalogue/url";
 const KEY_FILE: &str = "keys/entail.key";
 const LIBRARY: &str = "library";
 /// The name of the home's own library, and of its site.
@@ -96,6 +99,10 @@ impl Home {
     }
 
     fn make_folder(path: &Path) -> Result<()> {
+        if path.join(CATALOGUE_URL).exists() {
+            let path = path.display();
+            return Err(failed(format!("{path} has a catalogue in PostgreSQL; use a new home")));
+        }
         fs::DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -126,7 +133,8 @@ impl Home {
                 path.display()
             )));
         }
-        if path.join(rescue::MARKER).exists() || !path.join(CATALOGUE).exists() {
+        let has_catalogue = [CATALOGUE, CATALOGUE_URL].iter().any(|file| path.join(file).exists());
+        if path.join(rescue::MARKER).exists() || !has_catalogue {
             return Err(failed(format!(
                 "{} has no whole catalogue; 'entail rescue' makes one from the cartridges",
                 path.display()
@@ -140,21 +148,32 @@ impl Home {
         let file = path.join(CONFIG);
         let config = Config::from_toml(&fs::read_to_string(&file).map_err(at(&file))?);
         let config = config.map_err(|error| failed(format!("{}: {error}", file.display())))?;
-        let catalogue = Catalogue::open(&path.join(CATALOGUE), false)?;
+        let url = path.join(CATALOGUE_URL);
+        let catalogue = if url.exists() {
+            Catalogue::connect(fs::read_to_string(&url).map_err(at(&url))?.trim())?
+        } else {
+            Catalogue::open(&path.join(CATALOGUE), false)?
+        };
         let store = Store::open(catalogue, Keyring::at(&path.join(KEY_FILE)), None)?;
-        let simulated = config.library.kind == LibraryKind::Simulated;
+        // A standby planner's home has no library.
+        let simulated = config.library.kind == LibraryKind::Simulated
+            && (!store.catalogue.is_shared() || path.join(LIBRARY).exists());
         let simulator =
             simulated.then(|| Library::open(&path.join(LIBRARY))).transpose().map_err(failed)?;
         Ok(Self { path, config, store, simulator })
     }
 
     pub fn key_file(&self) -> PathBuf {
-        self.path.join(KEY_FILE)
+        Self::key_file_in(&self.path)
+    }
+
+    pub fn key_file_in(home: impl AsRef<Path>) -> PathBuf {
+        home.as_ref().join(KEY_FILE)
     }
 
     /// The folders that are never archived.
     pub fn private_folders(&self) -> Vec<PathBuf> {
-        let own = ["keys", "catalogue", "node", LIBRARY].map(|name| self.path.join(name));
+        let own = ["keys", "catalogue", "node", "tls", LIBRARY].map(|name| self.path.join(name));
         [self.path.clone(), self.path.join(&self.config.stage.path)]
             .into_iter()
             .chain(own)
@@ -171,11 +190,13 @@ impl Home {
 
     /// Takes the home, or says who has it. `cancel` stops the drives.
     pub fn session(&self, cancel: &Cancel) -> Result<Session> {
+        self.demand_no_planner()?;
         self.session_under(Lock::take(&self.path)?, cancel)
     }
 
     fn session_under(&self, lock: Lock, cancel: &Cancel) -> Result<Session> {
-        jobs::bury(&self.store);
+        let _claim = self.claim()?;
+        entail_planner_server::jobs::bury(&self.store);
         let Config { stage, library, .. } = &self.config;
         let settings = entail_node::Settings {
             name: LOCAL.into(),
@@ -199,7 +220,7 @@ impl Home {
         let lazy = node.clone();
         let planner = self.planner(Box::new(move || Ok(lazy.get(&[])?)));
         planner.take_over()?;
-        Ok(Session { home: self.clone(), planner, node, _lock: lock })
+        Ok(Session { home: self.clone(), planner, node, _claim, _lock: lock })
     }
 
     pub fn planner_settings(&self) -> entail_planner::Settings {
@@ -250,6 +271,7 @@ pub struct Session {
     pub home: Home,
     pub planner: Service,
     node: Arc<LazyNode>,
+    _claim: planner::Claim,
     _lock: Lock,
 }
 

@@ -12,6 +12,8 @@ use entail_api::{Result, failed};
 use crate::at;
 
 const HOME: &str = "lock";
+/// A planner in service has it alone. Commands share it.
+const PLANNER: &str = "lock.planner";
 const WAITING: &str = "lock.next";
 /// Long enough for a command that is only looking, or one that has just been killed, to let go.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -25,8 +27,16 @@ impl Lock {
     }
 
     fn try_named(home: &Path, name: &str) -> Result<Option<Self>> {
+        Self::try_with(home, name, File::try_lock)
+    }
+
+    fn try_with(
+        home: &Path,
+        name: &str,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Option<Self>> {
         let file = Self::open(home, name)?;
-        match file.try_lock() {
+        match lock(&file) {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(at(home)(error)),
@@ -37,13 +47,27 @@ impl Lock {
         Self::try_named(home, HOME)
     }
 
-    pub fn take(home: &Path) -> Result<Self> {
+    fn patiently(home: &Path, name: &str) -> Result<Option<Self>> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
-            match Self::try_take(home)? {
-                Some(lock) => return Ok(lock.sign()),
-                None => std::thread::sleep(PATIENCE / 100),
+        loop {
+            match Self::try_named(home, name)? {
+                None if started.elapsed() < PATIENCE => std::thread::sleep(PATIENCE / 100),
+                lock => return Ok(lock),
             }
+        }
+    }
+
+    pub fn planner(home: &Path) -> Result<Option<Self>> {
+        Self::patiently(home, PLANNER)
+    }
+
+    pub fn no_planner(home: &Path) -> Result<Option<Self>> {
+        Self::try_with(home, PLANNER, File::try_lock_shared)
+    }
+
+    pub fn take(home: &Path) -> Result<Self> {
+        if let Some(lock) = Self::patiently(home, HOME)? {
+            return Ok(lock.sign());
         }
         let holder = std::fs::read_to_string(home.join(HOME)).unwrap_or_default();
         Err(failed(format!(

@@ -1,16 +1,20 @@
-//! The `entail` binary, run as its users run it. It needs bash, GNU tar, find, coreutils and, for
+//! The `entail` binary, run as its users run it. It needs bash, GNU tar, find, coreutils, setsid, python3 and, for
 //! the test that needs root, unshare and mount.
 
 mod checksums;
+mod daemons;
 mod directories;
 mod increments;
 mod interruptions;
 mod jobs;
+mod keys;
 mod layers;
 mod measuring;
 mod operator;
 mod output;
 mod pipes;
+mod postgresql;
 mod refusals;
+mod service;
 mod site;
 mod upkeep;

@@ -17,6 +17,8 @@ use crate::{
     tool::{said, succeed},
 };
 
+const PASSPHRASE: &str = "passphrase";
+
 pub struct Home {
     entail: PathBuf,
     folder: TempDir,
@@ -49,6 +51,10 @@ impl Home {
         // Small xorbs spread a few megabytes over every cartridge of a stripe.
         let sizes = ["--stage-size", "64MiB", "--xorb-size", "2MiB"];
         succeed(home.command(&["init", "--code", code, "--library-config"]).arg(file).args(sizes))?;
+        // Nothing is written to a real library until the key file is wrapped and has a copy.
+        fs::write(home.path(PASSPHRASE), "for a throw-away archive")?;
+        home.json(&["key", "protect"])?;
+        home.json(&["key", "copy", "spare/entail.key"])?;
         if site.options.simulate {
             let own = home.path("home/library");
             fs::remove_dir_all(&own)?;
@@ -74,6 +80,7 @@ impl Home {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(std::path::absolute(&self.entail).unwrap_or_default());
         command.current_dir(&self.folder).args(["--home", "home"]).args(arguments);
+        command.env("ENTAIL_PASSPHRASE_FILE", PASSPHRASE).env_remove("ENTAIL_PLANNER");
         command
     }
 
