@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use entail_node::{Reading, Service};
-use entail_wave::{Activity, Health, LiveDrive, LiveSlot, TapePath, WaveState};
+use entail_wave::{Activity, Health, LiveDrive, LiveSlot, TapePath, WaveState, Welcome};
 
 use crate::{
     Served,
@@ -55,6 +55,7 @@ impl Served {
         Health {
             name: settings.name.clone(),
             site: settings.site.clone(),
+            archive: Welcome { archive: settings.archive, block_size: settings.block_size },
             simulated: settings.simulated,
             boot: self.boot.clone(),
             epoch,

@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Barcode;
+use crate::{Barcode, Welcome};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Health {
     pub name: String,
     pub site: String,
+    pub archive: Welcome,
     /// If so, drives' times are modelled.
     pub simulated: bool,
     /// Drawn at each start.
