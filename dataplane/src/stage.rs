@@ -55,8 +55,9 @@ pub struct Stage {
     folder: PathBuf,
     slots: usize,
     room: Arc<Semaphore>,
-    /// The half that slow consumers may fill.
+    /// The half that slow consumers may fill, and the part of that which they may beyond their quotas.
     spill: Arc<Semaphore>,
+    overflow: Arc<Semaphore>,
     files: Mutex<Vec<StageFile>>,
     kept: Mutex<Kept>,
 }
@@ -93,6 +94,7 @@ impl Stage {
             slots,
             room: Arc::new(Semaphore::new(slots)),
             spill: Arc::new(Semaphore::new(slots / 2)),
+            overflow: Arc::new(Semaphore::new(slots * 3 / 8)),
             // Names stay exact in JSON readers that have only doubles.
             kept: Mutex::new(Kept {
                 slots: HashMap::new(),
@@ -132,9 +134,9 @@ impl Stage {
         self.allot(Vec::new())
     }
 
-    /// A slot for a slow consumer, if there is one just now within its `quota`.
-    pub fn spare_slot(self: &Arc<Self>, quota: &Arc<Semaphore>) -> Option<Slot> {
-        let limits = [quota, &self.spill, &self.room];
+    /// A slot for a slow consumer, if there is one just now within its `quota` or, given none, beyond it.
+    pub fn spare_slot(self: &Arc<Self>, quota: Option<&Arc<Semaphore>>) -> Option<Slot> {
+        let limits = [quota.unwrap_or(&self.overflow), &self.spill, &self.room];
         Some(self.allot(limits.iter().map(|limit| limit.try_acquire_arc()).collect::<Option<_>>()?))
     }
 

@@ -116,7 +116,13 @@ impl Feeder {
             loop {
                 // Until it has been sent something, it is not the consumer that is slow. Waiting for
                 // that is what makes every wave deliver.
-                match shared.stage.spare_slot(&stream.quota) {
+                let beyond = || {
+                    shared
+                        .stage
+                        .spare_slot(None)
+                        .inspect(|_| stream.over_quota.store(true, Relaxed))
+                };
+                match shared.stage.spare_slot(Some(&stream.quota)).or_else(beyond) {
                     None if stream.is_wanted() && !stream.fed.load(Relaxed) => {
                         glommio::timer::sleep(Duration::from_millis(1)).await;
                     }

@@ -97,6 +97,8 @@ struct Stream {
     /// By outlet.
     rooms: Vec<Room>,
     quota: Arc<Semaphore>,
+    /// Whether it has had more than that since it last caught up.
+    over_quota: AtomicBool,
     /// Whether it has been sent anything.
     fed: AtomicBool,
     dropped: AtomicBool,
@@ -134,6 +136,7 @@ impl Recall {
             turn: AtomicUsize::new(0),
             rooms: engine.places[..outlets].iter().map(room).collect(),
             quota: Arc::new(Semaphore::new(quota)),
+            over_quota: AtomicBool::new(false),
             fed: AtomicBool::new(false),
             dropped: AtomicBool::new(false),
             rejected: Mutex::default(),

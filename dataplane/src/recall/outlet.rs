@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, VecDeque},
     sync::atomic::Ordering::Relaxed,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use entail_codec::{StrandId, stripe::Coefficient};
@@ -21,6 +21,8 @@ use crate::{net::Sink, node_failure, unless_cancelled};
 
 /// A consumer that takes nothing for this long loses what is waiting for it, so that others have the room.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
+/// The same, for one that is over its quota. It is long enough to connect, or to wait for a core.
+const STALLED_OVER_QUOTA_AFTER: Duration = Duration::from_millis(400);
 /// How long bytes that are to stay in the stage wait for room there.
 const ROOM_WITHIN: Duration = Duration::from_secs(2);
 /// Two windows make a chunk whole, so with these even a full stage lets each wave get on.
@@ -100,6 +102,9 @@ impl<'a> Outlet<'a> {
             if let Some(next) = turn.and_then(|turn| self.early.borrow_mut().remove_entry(turn)) {
                 return Some(next);
             }
+            if self.queue.is_empty() {
+                self.stream.over_quota.store(false, Relaxed);
+            }
             let (number, held) = self.queue.recv_async().await.ok()?;
             if !self.shared.wave.ordered {
                 return Some((number, held));
@@ -130,9 +135,12 @@ impl<'a> Outlet<'a> {
 
     async fn discard_if_stalled<T>(&self) -> T {
         self.stream.fed.store(true, Relaxed);
+        let started = Instant::now();
         loop {
-            glommio::timer::sleep(STALLED_AFTER).await;
-            self.discard();
+            glommio::timer::sleep(STALLED_OVER_QUOTA_AFTER).await;
+            if self.stream.over_quota.load(Relaxed) || started.elapsed() > STALLED_AFTER {
+                self.discard();
+            }
         }
     }
 
