@@ -38,7 +38,7 @@ pub fn run(context: &Context, Args { mut read, verb }: Args) -> Result<()> {
     while let page = context.ask(&read)?.0
         && let Some(last) = page.last()
     {
-        read.after = last.number.try_into()?;
+        read.after = last.number;
         entries.extend(page);
     }
     let row = |entry: &LogEntry| {

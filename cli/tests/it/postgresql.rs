@@ -75,7 +75,7 @@ fn a_moved_catalogue_does_all_that_it_did() {
 
     site.put("more", MIB);
     site.sh("entail archive src data; entail tag data second; entail diff data@1 data@2
-             entail configure data --retention last:1; entail gc; entail flush; entail report data
+             entail collection set data --retention last:1; entail gc; entail flush; entail report data
              citation=$(entail freeze data --json | grep -o 'gfs:[^\"]*' | head -1)
              entail shape $citation; entail cartridge list; entail job list
              entail redact data --prefix more --authority request --yes; rm src/more
@@ -130,7 +130,7 @@ fn nothing_committed_is_lost_as_planners_nodes_and_the_database_fail() {
         site.start(&format!("node --home {name} {both}"))
     }));
     first.await_nodes(3);
-    first.sh("entail configure data --domain library");
+    first.sh("entail collection set data --domain library");
     let add = |name: &str| {
         site.put(name, 3 * MIB);
         site.ok(&format!("archive src data {both}"));

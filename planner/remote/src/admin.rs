@@ -117,7 +117,7 @@ requests! {
     pub struct ReadLog {
         /// Only entries with a higher number
         #[arg(long, value_name = "N", default_value_t)]
-        pub after: u32,
+        pub after: i64,
     }
 
     /// Check the log's chain of hashes. Status 1 if it is broken

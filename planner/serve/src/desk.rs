@@ -75,9 +75,7 @@ impl Desk<'_> {
             Invite::NAME => run(it, |verb| enrolment::invite(store, tls_folder, verb)),
             ListMembers::NAME => run(it, |ListMembers {}| enrolment::list(store)),
             RemoveMember::NAME => run(it, |verb| enrolment::remove(store, verb)),
-            ReadLog::NAME => {
-                run(it, |ReadLog { after }| log::page(store, after.into()).map(LogPage))
-            }
+            ReadLog::NAME => run(it, |ReadLog { after }| log::page(store, after).map(LogPage)),
             VerifyLog::NAME => run(it, |VerifyLog { anchor }| log::verify(store, anchor)),
             ListJobs::NAME => run(it, |verb| jobs::list(store, verb, owner)),
             CancelJob::NAME => run(it, |verb| jobs::cancel(store, verb, owner)),
