@@ -1,8 +1,9 @@
 //! `entail drive`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use entail_node::{DriveStatus, Service};
+use entail_node::DriveStatus;
+use entail_node_server::Action;
 use entail_wave::Barcode;
 use serde_json::json;
 
@@ -40,12 +41,7 @@ pub enum Verb {
 }
 
 fn row(status: &DriveStatus) -> [String; 6] {
-    let (state, reason) = match &status.service {
-        Service::Ready => ("ready", ""),
-        Service::Drained => ("drained", ""),
-        Service::Fenced(reason) => ("fenced", reason.as_str()),
-        Service::Absent(reason) => ("absent", reason.as_str()),
-    };
+    let (state, reason) = status.service.describe();
     let features = json!(status.features);
     let lacks = features
         .as_object()
@@ -66,25 +62,62 @@ fn row(status: &DriveStatus) -> [String; 6] {
         model.unwrap_or_default(),
         cartridge.unwrap_or_default(),
         lacks.join(","),
-        reason.to_owned(),
+        reason.unwrap_or_default().to_owned(),
     ]
 }
 
 pub fn run(context: &Context, verb: Verb) -> Result<()> {
-    let home = context.home()?;
-    let session = context.session(&home)?;
-    match verb {
-        Verb::Status => {}
-        Verb::Drain { serial } => session.node()?.set_service(&serial, Service::Drained)?,
-        Verb::Resume { serial, take } => {
-            let node = if take { session.node_taking(&serial) } else { session.node() };
-            node?.set_service(&serial, Service::Ready)?;
-        }
-        Verb::Clean { serial } => session.node()?.clean(&serial)?,
+    let running = entail_home::node::running(&context.home_path()?)?;
+    let (action, take) = match verb {
+        Verb::Status => (None, false),
+        Verb::Drain { serial } => (Some((serial, Action::Drain)), false),
+        Verb::Resume { serial, take } => (Some((serial, Action::Resume)), take),
+        Verb::Clean { serial } => (Some((serial, Action::Clean)), false),
         Verb::Test { serial, scratch, size, erase } => {
-            let test = session.self_test(&serial, &scratch, erase, size.0)?;
-            let rate = |seconds: f64| test.bytes as f64 / 1e6 / seconds;
-            return context.emit(&test, || {
+            ensure!(
+                running.is_none(),
+                "a test needs the drive and the catalogue to itself; stop the node and the planner"
+            );
+            return test(context, &serial, &scratch, erase, size);
+        }
+    };
+    let drives = match running {
+        Some(node) => {
+            ensure!(
+                !take,
+                "a node takes its drives when it starts; start it again, with --take SERIAL"
+            );
+            action.map(|(serial, action)| node.act(&serial, action)).transpose()?;
+            node.drives()?
+        }
+        None => {
+            let session = context.session(&context.home()?)?;
+            if let Some((serial, action)) = action {
+                let node = if take { session.node_taking(&serial) } else { session.node() };
+                action.apply(&*node?, &serial)?;
+            }
+            session.node()?.drives()
+        }
+    };
+    context.emit(&drives, || {
+        print::table(
+            ["SERIAL", "STATE", "MODEL", "CARTRIDGE", "LACKS", "NOTE"],
+            drives.iter().map(row),
+        )
+    })
+}
+
+fn test(
+    context: &Context,
+    serial: &str,
+    scratch: &Barcode,
+    erase: bool,
+    size: ByteSize,
+) -> Result<()> {
+    let home = context.home()?;
+    let test = context.session(&home)?.self_test(serial, scratch, erase, size.0)?;
+    let rate = |seconds: f64| test.bytes as f64 / 1e6 / seconds;
+    context.emit(&test, || {
                 format!(
                     "Drive {serial} passed: {} written at {:.0} MB/s and read at {:.0} MB/s{}, and {} locates found their blocks.",
                     print::size(test.bytes),
@@ -93,14 +126,5 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
                     if home.simulator.is_some() { " (modelled)" } else { "" },
                     test.locates
                 )
-            });
-        }
-    }
-    let drives = session.node()?.drives();
-    context.emit(&drives, || {
-        print::table(
-            ["SERIAL", "STATE", "MODEL", "CARTRIDGE", "LACKS", "NOTE"],
-            drives.iter().map(row),
-        )
-    })
+            })
 }

@@ -8,6 +8,7 @@ use entail_device::{Bus, Check, Identity, SgBus, decode};
 use entail_home::{
     Home,
     config::{Config, Library, LibraryKind},
+    node::{self, NodeHome},
 };
 use entail_node::Survey;
 
@@ -51,7 +52,10 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
     match verb {
         Verb::Scan { simulated } => scan(context, simulated),
         Verb::Inventory { rescan } => {
-            let elements = decode::ElementStatus(session()?.node()?.elements(rescan)?);
+            let elements = decode::ElementStatus(match node::running(&context.home_path()?)? {
+                Some(node) => node.elements(rescan)?,
+                None => session()?.node()?.elements(rescan)?,
+            });
             context.emit(&elements, || elements.to_string().trim_end().to_owned())
         }
         Verb::Import(verb) => crate::verbs::show_cartridges(context, &context.ask(&verb)?),
@@ -133,17 +137,14 @@ fn configurations(survey: &Survey, kind: LibraryKind) -> String {
 pub fn doctor(context: &Context) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let home = if Home::exists(&context.home_path()?) {
-        context.home()?
+        NodeHome::open(&context.home_path()?)?
     } else {
-        let home = Home::create(
-            scratch.path(),
-            &Config::default(),
-            Default::default(),
-            &Default::default(),
-        )?;
-        Home { simulator: None, ..home }
+        NodeHome { path: scratch.path().into(), config: Config::default(), simulator: None }
     };
-    let checks = context.session(&home)?.doctor();
+    if home.simulator.is_some() {
+        print::log("The library is simulated: its cartridges are files in the home.");
+    }
+    let checks = home.doctor(&context.planners)?;
     let line = |check: &Check| match check.ok {
         true => format!("ok    {}: {}", check.name, check.found),
         false => format!("MEND  {}: {}\n      {}", check.name, check.found, check.mend),

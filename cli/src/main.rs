@@ -13,6 +13,7 @@ mod library;
 mod log;
 mod manifest;
 mod measure;
+mod node;
 mod order;
 mod planner;
 mod print;
@@ -59,6 +60,8 @@ enum Verb {
     Key(key::Args),
     /// Run the planner as a service, for nodes and for clients with --planner
     Planner(planner::Args),
+    /// Run this machine's drives as a service, for the planners given with --planner
+    Node(node::Args),
     /// Make and revoke clients' tokens
     #[command(subcommand)]
     Token(token::Verb),
@@ -109,6 +112,7 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Job(verb) => job::run(context, verb),
         Verb::Key(args) => key::run(context, args),
         Verb::Planner(args) => planner::serve(context, args),
+        Verb::Node(args) => node::run(context, args),
         Verb::Token(verb) => token::run(context, verb),
         Verb::Enrol(verb) => enrol::run(context, verb),
         Verb::Log(args) => log::run(context, args),

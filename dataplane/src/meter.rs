@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use entail_device::{Counters, Features};
 use entail_order::Geometry;
 use entail_wave::{Activity, Barcode, Leg, Spot, TapePath};
 use parking_lot::Mutex;
@@ -33,7 +34,8 @@ pub struct Reading {
     pub pauses: u64,
     /// The drive's own count, if it keeps one.
     pub repositions: Option<u64>,
-    pub counters: entail_device::Counters,
+    pub counters: Counters,
+    pub features: Features,
     pub alerts: Vec<&'static str>,
     pub alert_counts: BTreeMap<&'static str, u64>,
 }

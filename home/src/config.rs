@@ -1,6 +1,10 @@
 //! `entail.toml`.
 
-use std::path::PathBuf;
+use std::{
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use bytesize::{ByteSize, MIB};
 use entail_api::{Period, Result, failed};
@@ -8,6 +12,8 @@ use entail_codec::stripe::{Code, MAX_XORB_BYTES};
 use entail_node::{MIN_STAGE_BYTES, Pool};
 use entail_planner_server::Timing;
 use serde::{Deserialize, Serialize};
+
+use crate::{CONFIG, at, node::NodeConfig};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +25,8 @@ pub struct Config {
     pub library: Library,
     #[serde(default)]
     pub planner: Timing,
+    #[serde(default)]
+    pub node: NodeConfig,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -54,6 +62,7 @@ impl Default for Config {
         Self {
             code: Code::default(),
             planner: Timing::default(),
+            node: NodeConfig::default(),
             xorb_size: ByteSize(MAX_XORB_BYTES.into()),
             stage: Stage { path: "stage".into(), size: ByteSize::gib(1) },
             library: Library {
@@ -131,6 +140,25 @@ fn planner_table(timing: Timing) -> String {
 }
 
 impl Config {
+    pub fn load(home: &Path) -> Result<Self> {
+        let file = home.join(CONFIG);
+        let config = Self::from_toml(&fs::read_to_string(&file).map_err(at(&file))?);
+        config.map_err(|error| failed(format!("{}: {error}", file.display())))
+    }
+
+    /// Whole or not at all, and after the stage's folder.
+    pub(crate) fn save(&self, home: &Path) -> Result<()> {
+        let write = || {
+            fs::create_dir_all(home.join(&self.stage.path))?;
+            let draft = home.join(CONFIG).with_extension("new");
+            let mut file = File::create(&draft)?;
+            file.write_all(self.to_toml().as_bytes()).and_then(|()| file.sync_all())?;
+            fs::rename(draft, home.join(CONFIG))?;
+            File::open(home)?.sync_all()
+        };
+        write().map_err(at(home))
+    }
+
     pub fn from_toml(text: &str) -> Result<Self> {
         let config: Self = toml::from_str(text).map_err(failed)?;
         config.check().map(|()| config)
@@ -138,6 +166,7 @@ impl Config {
 
     pub fn check(&self) -> Result<()> {
         self.planner.check()?;
+        self.node.check()?;
         let (library, pool) = (&self.library, self.library.pool()?);
         let is_real = library.kind == LibraryKind::Sg;
         let problem = if self.stage.size.0 < MIN_STAGE_BYTES {
@@ -169,12 +198,13 @@ impl Config {
              xorb_size = \"{}\"\n\n\
              # Ciphertext waits here. A relative path is within the home.\n\
              [stage]\npath = {path}\nsize = \"{}\"\n\n\
-             {}\n\
+             {}\n{}\n\
              # Only barcodes that match the pool are ever loaded.\n{}",
             self.code,
             exact(self.xorb_size),
             exact(self.stage.size),
             planner_table(self.planner),
+            self.node.to_toml(),
             self.library.to_toml()
         )
     }

@@ -10,6 +10,7 @@
 pub mod config;
 pub mod jobs;
 mod lock;
+pub mod node;
 pub mod planner;
 pub mod request;
 mod rescue;
@@ -17,7 +18,6 @@ mod survey;
 
 use std::{
     fs::{self, File},
-    io::Write,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
@@ -26,12 +26,12 @@ use std::{
 use config::{Config, LibraryKind};
 use entail_api::{Result, failed};
 use entail_codec::block::BlockSize;
-use entail_device::{Bus, SgBus};
+use entail_device::Bus;
 use entail_keys::Keyring;
 use entail_node::{LocalNode, SelfTest};
 use entail_planner::{Catalogue, Service, Store};
 use entail_sim::{Library, Spec};
-use entail_wave::{Barcode, Cancel};
+use entail_wave::{Barcode, Cancel, Welcome};
 use lock::Lock;
 pub use rescue::RescueOptions;
 
@@ -41,6 +41,7 @@ const CATALOGUE: &str = "catalogue/catalogue.sqlite";
 const CATALOGUE_URL: &str = "catalogue/url";
 const KEY_FILE: &str = "keys/entail.key";
 const LIBRARY: &str = "library";
+const TLS: &str = "tls";
 /// The name of the home's own library, and of its site.
 const LOCAL: &str = "local";
 
@@ -114,15 +115,7 @@ impl Home {
     fn furnish(path: &Path, config: &Config, block_size: BlockSize) -> Result<Self> {
         let catalogue = Catalogue::open(&path.join(CATALOGUE), true)?;
         drop(Store::open(catalogue, Keyring::at(&path.join(KEY_FILE)), Some(block_size))?);
-        let write = || {
-            fs::create_dir_all(path.join(&config.stage.path))?;
-            let draft = path.join(CONFIG).with_extension("new");
-            let mut file = File::create(&draft)?;
-            file.write_all(config.to_toml().as_bytes()).and_then(|()| file.sync_all())?;
-            fs::rename(draft, path.join(CONFIG))?;
-            File::open(path)?.sync_all()
-        };
-        write().map_err(at(path))?;
+        config.save(path)?;
         Self::load(path)
     }
 
@@ -145,9 +138,7 @@ impl Home {
 
     fn load(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(at(path))?;
-        let file = path.join(CONFIG);
-        let config = Config::from_toml(&fs::read_to_string(&file).map_err(at(&file))?);
-        let config = config.map_err(|error| failed(format!("{}: {error}", file.display())))?;
+        let config = Config::load(&path)?;
         let url = path.join(CATALOGUE_URL);
         let catalogue = if url.exists() {
             Catalogue::connect(fs::read_to_string(&url).map_err(at(&url))?.trim())?
@@ -181,11 +172,15 @@ impl Home {
     }
 
     pub fn bus(&self) -> Arc<dyn Bus> {
-        self.simulator.as_ref().map_or_else(|| Arc::new(SgBus) as Arc<dyn Bus>, Library::bus)
+        self.as_node().bus()
     }
 
     fn changer(&self) -> Option<String> {
-        self.config.library.changer.clone().or_else(|| self.simulator.as_ref()?.changer_serial())
+        self.as_node().changer()
+    }
+
+    fn welcome(&self) -> Welcome {
+        Welcome { archive: self.store.archive(), block_size: self.store.block_size() }
     }
 
     /// Takes the home, or says who has it. `cancel` stops the drives.
@@ -197,22 +192,7 @@ impl Home {
     fn session_under(&self, lock: Lock, cancel: &Cancel) -> Result<Session> {
         let _claim = self.claim()?;
         entail_planner_server::jobs::bury(&self.store);
-        let Config { stage, library, .. } = &self.config;
-        let settings = entail_node::Settings {
-            name: LOCAL.into(),
-            site: LOCAL.into(),
-            simulated: self.simulator.is_some(),
-            archive: self.store.archive(),
-            block_size: self.store.block_size(),
-            changer: self.changer(),
-            drives: library.drives.clone(),
-            take_over: Vec::new(),
-            pool: library.pool()?,
-            stage: self.path.join(&stage.path),
-            stage_bytes: stage.size.0,
-            state: self.path.join("node"),
-            cancel: cancel.clone(),
-        };
+        let settings = self.as_node().settings(self.welcome(), cancel)?;
         // What a killed process left must go even if this one needs no node. One that starts reports
         // any trouble.
         entail_node::clear_stage(&settings.stage).ok();
@@ -296,10 +276,6 @@ impl Session {
         self.planner.with_new_label(scratch, |volume, spare| {
             node.self_test(serial, volume, spare, erase, bytes)
         })
-    }
-
-    pub fn doctor(&self) -> Vec<entail_device::Check> {
-        entail_node::doctor::examine(&self.node.bus, &self.node.settings)
     }
 }
 

@@ -16,9 +16,8 @@ use entail_planner_server::{Desk, LOCAL_NAME, Options};
 use entail_remote::Credential;
 use entail_wave::Cancel;
 
-use crate::{CATALOGUE, CATALOGUE_URL, Home, at, lock::Lock};
+use crate::{CATALOGUE, CATALOGUE_URL, Home, TLS, at, lock::Lock};
 
-const TLS: &str = "tls";
 const OWNER_TOKEN: &str = "tls/owner.token";
 /// The leaseholder's name while a command runs a planner in its own process. No certificate has it.
 const COMMAND: &str = "a command";

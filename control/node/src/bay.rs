@@ -68,6 +68,7 @@ impl Bay {
         let robot = site.robot.as_ref().zip(element);
         let inside = robot.and_then(|(robot, address)| robot::holds(robot.lock().at(address)?));
         site.meters[number].note(|reading| {
+            reading.features = *drive.features();
             (reading.serial, reading.barcode) = (drive.identity().serial.clone(), inside.clone());
         });
         let activity = if inside.is_some() { Activity::Idle } else { Activity::Empty };
@@ -111,9 +112,9 @@ impl Bay {
         self.inside = barcode.map(|barcode| (barcode, time));
     }
 
-    pub fn note_counters(&mut self) {
-        let counters = self.drive.counters().unwrap_or_default();
-        self.meter().note(|reading| reading.counters = counters);
+    pub fn note_condition(&mut self) {
+        let now = (self.drive.counters().unwrap_or_default(), *self.drive.features());
+        self.meter().note(|reading| (reading.counters, reading.features) = now);
     }
 
     pub fn park(&mut self) {

@@ -49,7 +49,7 @@ pub struct CartridgeFacts {
     pub memory: Attributes,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 pub struct SelfTest {
     pub bytes: u64,
     /// On the library's clock, so modelled if the library is simulated.
@@ -112,23 +112,22 @@ impl LocalNode {
     /// A busy drive is not waited for, so its counters are those of its last job.
     pub fn drives(&self) -> Vec<DriveStatus> {
         let site = &self.plant.site;
-        let count = |drive| self.plant.run(Want::drive(drive), Bay::note_counters);
+        let count = |drive| self.plant.run(Want::drive(drive), Bay::note_condition);
         self.plant.run_all(self.plant.idle_drives().into_iter().map(count));
-        let status =
-            |((identity, features), (reading, service)): (&(Identity, _), (Reading, _))| {
-                let serial = reading.serial;
-                let named = |_| element_of(&site.elements.lock(), &serial).is_some();
-                DriveStatus {
-                    service,
-                    identity: Some(identity.clone()),
-                    cartridge: reading.barcode,
-                    features: Some(*features),
-                    named_by_changer: site.robot.as_ref().map(named),
-                    counters: reading.counters,
-                    cross_checked: site.roster.drive(&serial).cross_checked,
-                    serial,
-                }
-            };
+        let status = |(identity, (reading, service)): (&Identity, (Reading, _))| {
+            let serial = reading.serial;
+            let named = |_| element_of(&site.elements.lock(), &serial).is_some();
+            DriveStatus {
+                service,
+                identity: Some(identity.clone()),
+                cartridge: reading.barcode,
+                features: Some(reading.features),
+                named_by_changer: site.robot.as_ref().map(named),
+                counters: reading.counters,
+                cross_checked: site.roster.drive(&serial).cross_checked,
+                serial,
+            }
+        };
         let absent = self.plant.absent.iter().map(|(serial, reason)| DriveStatus {
             serial: serial.clone(),
             service: Service::Absent(reason.clone()),

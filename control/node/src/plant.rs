@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread::JoinHandle, time::Duration};
 
 use entail_dataplane::{Engine, Meter};
-use entail_device::{Element, ElementKind, Features, Identity};
+use entail_device::{Element, ElementKind, Identity};
 use entail_wave::{Activity, Barcode, Cancel, Cause, Failure, Usage};
 use futures_util::future::join_all;
 use parking_lot::{Condvar, Mutex};
@@ -25,7 +25,7 @@ pub struct Site {
     pub roster: Roster,
     /// By drive.
     pub meters: Vec<Meter>,
-    pub models: Vec<(Identity, Features)>,
+    pub models: Vec<Identity>,
     /// As last seen while the robot was free.
     pub elements: Mutex<Vec<Element>>,
     pub spent_cleaners: Mutex<Vec<Barcode>>,
@@ -104,7 +104,7 @@ impl Plant {
             robot: robot.map(Mutex::new),
             roster,
             meters: drives.iter().map(|_| Meter::default()).collect(),
-            models: drives.iter().map(|(d, _)| (d.identity().clone(), *d.features())).collect(),
+            models: drives.iter().map(|(d, _)| d.identity().clone()).collect(),
             spent_cleaners: Mutex::default(),
         });
         let elements = drives.iter().filter_map(|(_, element)| *element).collect();

@@ -13,11 +13,10 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use entail_codec::LabelId;
 use entail_device::Element;
 use entail_net::{CallError, Client, Identity, Problem};
-use entail_node::{DriveStatus, LocalNode, SelfTest, Service};
-use entail_wave::{Failure, Health, Volume};
+use entail_node::{DriveStatus, LocalNode, Service};
+use entail_wave::{Failure, Health};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -37,27 +36,15 @@ pub enum Action {
     Drain,
     Resume,
     Clean,
-    /// Labels a scratch cartridge, writes `bytes` of noise, reads them back, and labels it again.
-    Test {
-        volume: Volume,
-        spare: Option<LabelId>,
-        erase: bool,
-        bytes: u64,
-    },
 }
 
 impl Action {
-    /// Only a test has a result.
-    pub fn apply(self, node: &LocalNode, serial: &str) -> Result<Option<SelfTest>, Failure> {
+    pub fn apply(self, node: &LocalNode, serial: &str) -> Result<(), Failure> {
         match self {
-            Self::Drain => node.set_service(serial, Service::Drained)?,
-            Self::Resume => node.set_service(serial, Service::Ready)?,
-            Self::Clean => node.clean(serial)?,
-            Self::Test { volume, spare, erase, bytes } => {
-                return node.self_test(serial, &volume, spare, erase, bytes).map(Some);
-            }
+            Self::Drain => node.set_service(serial, Service::Drained),
+            Self::Resume => node.set_service(serial, Service::Ready),
+            Self::Clean => node.clean(serial),
         }
-        Ok(None)
     }
 }
 
@@ -78,14 +65,15 @@ pub async fn drives(_: Operating, State(served): Shared) -> Response {
 }
 
 /// Acts on a drive once its job in hand has ended.
-#[utoipa::path(post, path = "/v1/drives/{serial}", params(("serial" = String, Path)), request_body = Action, responses((status = 200, body = Option<Object>)))]
+#[utoipa::path(post, path = "/v1/drives/{serial}", params(("serial" = String, Path)), request_body = Action, responses((status = 204)))]
 pub async fn act(
     _: Operating,
     State(served): Shared,
     Path(serial): Path<String>,
     Json(action): Json<Action>,
-) -> Result<Json<Option<SelfTest>>, Problem> {
-    blocking(move || action.apply(&served.node, &serial)).await.map(Json).map_err(refusal)
+) -> Result<StatusCode, Problem> {
+    blocking(move || action.apply(&served.node, &serial)).await.map_err(refusal)?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Asks the changer what each of its elements holds.
@@ -145,10 +133,10 @@ impl Operator {
         self.0.get("/v1/drives").map_err(failure)
     }
 
-    pub fn act(&self, serial: &str, action: &Action) -> Result<Option<SelfTest>, Failure> {
+    pub fn act(&self, serial: &str, action: Action) -> Result<(), Failure> {
         let serial =
             percent_encoding::utf8_percent_encode(serial, percent_encoding::NON_ALPHANUMERIC);
-        self.0.send("POST", &format!("/v1/drives/{serial}"), action).map_err(failure)
+        self.0.send("POST", &format!("/v1/drives/{serial}"), &action).map_err(failure)
     }
 
     pub fn elements(&self, rescan: bool) -> Result<Vec<Element>, Failure> {
