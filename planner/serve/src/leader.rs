@@ -12,7 +12,7 @@ use entail_fleet::Fleet;
 use entail_net::{Identity, systemd};
 use entail_planner::{JobState, Service, Store, admin::Fence};
 use entail_wave::{Cancel, Node};
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 
 use crate::{Desk, Options, Timing, access::Roll, jobs, length, sessions::Sessions, upkeep};
 
@@ -43,7 +43,12 @@ impl Leader {
     ) -> Result<Option<Arc<Self>>> {
         let (lease, mut said) = (length(options.timing.lease), String::new());
         let fence = loop {
-            let state = match store.catalogue.fence(&identity.peer().name, lease) {
+            // Looking is cheaper than trying, which takes a connection of its own.
+            let tried = store.catalogue.leaseholder().and_then(|holder| match holder {
+                Some(holder) => Ok(Err(holder)),
+                None => store.catalogue.fence(&identity.peer().name, lease),
+            });
+            let state = match tried {
                 Ok(Ok(fence)) => break fence,
                 Ok(Err(holder)) => format!("Standing by, while {holder} has the lease"),
                 Err(error) => format!("Standing by: {error}"),
@@ -86,9 +91,11 @@ impl Leader {
     }
 
     pub fn reread_roll(&self) -> Result<()> {
+        // Of two changes at once, the earlier reading must not replace the later.
+        let turn = self.roll.upgradable_read();
         let roll = Roll::read(&self.store)?;
         roll.removed.iter().for_each(|name| self.fleet.remove(name));
-        *self.roll.write() = roll;
+        *RwLockUpgradableReadGuard::upgrade(turn) = roll;
         Ok(())
     }
 
