@@ -5,6 +5,7 @@ mod kit;
 mod node;
 mod order;
 mod scale;
+mod service;
 mod tools;
 
 use std::path::PathBuf;
@@ -31,6 +32,12 @@ enum Benchmark {
     PacedRead,
     /// The same in a write
     PacedWrite,
+    /// A node's CPU for a recall over TLS, beside the kernel bound and a bare rustls sender
+    Stream,
+    /// 200 consumers of one node, half of them stalled. Needs 7 GiB
+    Crowd,
+    /// A wave of 100,000 extents, and the control plane's latency under load
+    Control,
     /// Scrub and repair on one core, beside a plain loop
     Upkeep,
     /// Archive and recall of large files, beside restic and age with tar
@@ -59,6 +66,9 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Node => node::unpaced(bench),
             Benchmark::PacedRead => node::paced_read(bench),
             Benchmark::PacedWrite => node::paced_write(bench),
+            Benchmark::Stream => service::stream(bench),
+            Benchmark::Crowd => service::crowd(bench),
+            Benchmark::Control => service::control(bench),
             Benchmark::Upkeep => node::upkeep(bench),
             Benchmark::Large => tools::large(bench),
             Benchmark::Small => tools::small(bench),

@@ -36,22 +36,36 @@ pub fn real_time() -> Pace {
 }
 
 /// Runs `work`, and every thread that it starts, on one core.
-fn on_one_core<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn on_one_core<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    on_core(<[usize]>::last, work)
+}
+
+pub fn on_another_core<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    on_core(<[usize]>::first, work)
+}
+
+fn on_core<T: Send>(
+    pick: fn(&[usize]) -> Option<&usize>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
     let pinned = || {
         let (allowed, mut one) = (sched_getaffinity(None)?, CpuSet::new());
-        one.set((0..CpuSet::MAX_CPU).rfind(|&core| allowed.is_set(core)).context("no core")?);
+        let cores = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)));
+        one.set(*pick(&cores).context("no core")?);
         sched_setaffinity(None, &one)?;
         work()
     };
     std::thread::scope(|scope| scope.spawn(pinned).join().expect("it did not panic"))
 }
 
+pub fn cpu_seconds(clock: ClockId) -> f64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 /// Wall seconds and CPU seconds. The kernel's io_uring workers may use another core, and count too.
 fn clocked(work: impl FnOnce() -> Result<()>) -> Result<(f64, f64)> {
-    let cpu_s = || {
-        let time = clock_gettime(ClockId::ProcessCPUTime);
-        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-    };
+    let cpu_s = || cpu_seconds(ClockId::ProcessCPUTime);
     let (started, cpu_before_s) = (Instant::now(), cpu_s());
     work().map(|()| (started.elapsed().as_secs_f64(), cpu_s() - cpu_before_s))
 }
@@ -157,20 +171,25 @@ impl Rig {
     }
 }
 
-/// Bytes a second for read, CRC32C and GCM in a plain loop.
-fn kernel_bound(bench: &Bench, bytes: u64) -> Result<f64> {
+/// Bytes a second for read, CRC32C and GCM in a plain loop, which hands each block to `then`.
+pub fn kernel_bound(
+    bench: &Bench,
+    bytes: u64,
+    mut then: impl FnMut(&[u8]) -> Result<()> + Send,
+) -> Result<f64> {
     let cipher = Cipher::new(&Secret([1; 32]), SealId([2; 16]));
     let chunk = Chunk { index: 0, last: false, plain_bytes: CHUNK_BYTES, packed_bytes: 0 };
     let mut block = vec![3; 4 * SEALED_CHUNK_BYTES];
     block.chunks_mut(SEALED_CHUNK_BYTES).for_each(|sealed| cipher.seal(chunk, sealed));
     plain_loop(bench, bytes, block, |block| {
-        Ok(block
+        block
             .chunks_mut(SEALED_CHUNK_BYTES)
-            .try_for_each(|sealed| cipher.open(chunk, sealed).map(drop))?)
+            .try_for_each(|sealed| cipher.open(chunk, sealed).map(drop))?;
+        then(block)
     })
 }
 
-/// Bytes a second for read, CRC32C and `work` on a file of copies of `block`, one at a time.
+/// Bytes for each CPU second of read, CRC32C and `work` on a file of copies of `block`, one at a time.
 fn plain_loop(
     bench: &Bench,
     bytes: u64,
@@ -189,14 +208,19 @@ fn plain_loop(
         }
         Ok(())
     };
-    let seconds = on_one_core(|| bench.best(|| Ok(clocked(&mut read_all)?.0)))?;
+    let seconds = on_one_core(|| {
+        bench.best(|| {
+            let before_s = cpu_seconds(ClockId::ThreadCPUTime);
+            read_all().map(|()| cpu_seconds(ClockId::ThreadCPUTime) - before_s)
+        })
+    })?;
     std::fs::remove_file(bench.path("bound"))?;
     Ok(bytes as f64 / seconds)
 }
 
 pub fn unpaced(bench: &Bench) -> Result<()> {
     let bytes = 4 * GIB;
-    let bound = kernel_bound(bench, bytes)?;
+    let bound = kernel_bound(bench, bytes, |_| Ok(()))?;
     heading("A node's recall of 4 GiB to a null sink, on one core, per byte read");
     let measure = |rig: &Rig, what: &str, target: Option<f64>| {
         let per_byte = || {

@@ -10,6 +10,7 @@ mod jobs;
 mod keys;
 mod layers;
 mod measuring;
+mod node;
 mod operator;
 mod output;
 mod pipes;

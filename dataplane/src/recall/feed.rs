@@ -79,7 +79,7 @@ impl Feeder {
             let mut sources = shared.wave.targets[window.target].terms.iter();
             let together = sources.all(|term| shared.streaming[term.fragment.volume].load(Relaxed));
             let wanted = if together { Wanted::Soon } else { Wanted::Later };
-            let in_stage = async { Some(shared.share.slot().await) };
+            let in_stage = async || Some(shared.share.slot().await);
             let Some(held) = shared.sum_room.hold(sum, wanted, in_stage, &mut self.delay).await?
             else {
                 return Ok(None);
@@ -108,8 +108,9 @@ impl Feeder {
         let outlet = if window.direct { shard::current() } else { window.target } % queues.len();
         let ahead = stream.windows.get(stream.turn.load(Relaxed) + 2 * OUTLET_WINDOWS);
         let far_ahead = shared.wave.ordered && ahead.is_some_and(|&ahead| number > ahead);
-        let wanted = if far_ahead { Wanted::Later } else { Wanted::Soon };
-        let in_stage = async {
+        let soon = if shared.streams.len() > 1 { Wanted::SoonInCompany } else { Wanted::Soon };
+        let wanted = if far_ahead { Wanted::Later } else { soon };
+        let in_stage = async || {
             if plan::may_wait(&shared.wave, window) {
                 return Some(shared.share.slot().await);
             }

@@ -23,6 +23,9 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// What a window takes at 177 MB/s, the slowest that LTO-9 streams at.
 const ALLOWANCE: Duration = Duration::from_millis(6);
 
+/// Less than a window takes at full rate, so that waiting this long for each slows no drive.
+const COURTESY: Duration = Duration::from_millis(1);
+
 /// A window's bytes, with a margin on each side.
 pub struct Bytes {
     pub buffer: Buffer,
@@ -85,6 +88,8 @@ impl Held {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
     Soon,
+    /// Soon, but other consumers are waiting for the same drive.
+    SoonInCompany,
     Later,
 }
 
@@ -121,24 +126,30 @@ impl Room {
         &self,
         bytes: Bytes,
         wanted: Wanted,
-        in_stage: impl Future<Output = Option<Slot>>,
+        in_stage: impl AsyncFn() -> Option<Slot>,
         Delay(delay): &mut Delay,
     ) -> Result<Option<Held>, Failure> {
         let started = Instant::now();
         let in_memory = async {
             match wanted {
-                Wanted::Soon => Ok(self.place().await),
                 Wanted::Later => std::future::pending().await,
+                _ => Ok(self.place().await),
             }
         };
         let in_stage = async {
-            if wanted == Wanted::Soon && *delay < PATIENCE {
+            if wanted == Wanted::SoonInCompany {
+                glommio::timer::sleep(COURTESY).await;
+                if let Some(slot) = in_stage().await {
+                    return Err(Some(slot));
+                }
+            }
+            if wanted != Wanted::Later && *delay < PATIENCE {
                 glommio::timer::sleep(PATIENCE - *delay).await;
             }
-            Err(in_stage.await)
+            Err(in_stage().await)
         };
         let found = in_memory.or(in_stage).await;
-        if wanted == Wanted::Soon {
+        if wanted != Wanted::Later {
             *delay = PATIENCE.min(*delay + started.elapsed());
         }
         Ok(match found {
