@@ -127,7 +127,7 @@ fn nothing_committed_is_lost_as_planners_nodes_and_the_database_fail() {
     let both = format!("--planner {},{}", second.url, first.url);
     let mut nodes = Vec::from_iter(["east", "west", "north"].map(|name| {
         first.sh(&format!("entail enrol join $(entail enrol invite {name}) --home {name}"));
-        site.start(&format!("node --home {name} {both}"))
+        site.start(&format!("node --simulated --home {name} {both}"))
     }));
     first.await_nodes(3);
     first.sh("entail collection set data --domain library");

@@ -20,7 +20,9 @@ fn configure(site: &Site, line: &str) {
 fn open_archive(site: &Site, planner: &Planner<'_>, options: &str) -> Running {
     let mut archive =
         site.start(&format!("archive - data --name p --planner {} {options}", planner.url));
-    archive.child.stdin.as_mut().unwrap().write_all(&vec![7; 3 * MIB]).unwrap();
+    if archive.child.stdin.as_mut().unwrap().write_all(&vec![7; 3 * MIB]).is_err() {
+        panic!("{}", archive.finish().err);
+    }
     archive
 }
 
@@ -173,7 +175,7 @@ fn a_node_enrols_over_tls_and_can_be_removed() {
                 entail enrol join - --home east < invitation",
     );
     planner.bash("entail enrol join - --home west < invitation").exits(1).says("used");
-    let _node = site.start(&format!("node --home east --planner {}", planner.url));
+    let _node = site.start(&format!("node --simulated --home east --planner {}", planner.url));
     planner.await_nodes(1);
     planner.sh("export ENTAIL_HOME=nowhere ENTAIL_TOKEN=$(cat far)
                 entail archive src data; entail cat data a | cmp - src/a");
