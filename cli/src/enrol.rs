@@ -35,6 +35,9 @@ fn join(context: &Context, invitation: &str) -> Result<()> {
     let home = context.home_path()?;
     let peer = entail_home::planner::enrol(&home, &context.planners, &invitation)?;
     let value = json!({ "role": peer.role, "name": peer.name });
+    if peer.role == entail_net::Role::Node {
+        print::log("Start it with: entail node --planner URL --library-config FILE (or --simulated)");
+    }
     context.emit(&value, || {
         format!(
             "Enrolled as the {} {}. Its certificate is in {}.",
