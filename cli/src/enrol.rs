@@ -36,7 +36,9 @@ fn join(context: &Context, invitation: &str) -> Result<()> {
     let peer = entail_home::planner::enrol(&home, &context.planners, &invitation)?;
     let value = json!({ "role": peer.role, "name": peer.name });
     if peer.role == entail_net::Role::Node {
-        print::log("Start it with: entail node --planner URL --library-config FILE (or --simulated)");
+        print::log(
+            "Start it with: entail node --planner URL --library-config FILE (or --simulated)",
+        );
     }
     context.emit(&value, || {
         format!(

@@ -42,6 +42,8 @@ fn the_same_commands_work_through_a_planner() {
     site.assert_same("src", "copy");
     assert_eq!(planner.bash("entail versions data --json").json()[0]["job"], 1);
     planner.bash("entail job list").exits(0).prints("archive ").prints("done");
+    let cut_short = planner.bash("entail cat data big | head -c 1").err;
+    assert!(!cut_short.contains("lost"), "{cut_short}");
     site.fails("archive src data", "--planner");
     site.fails("token create t --rights read", "--planner");
     site.fails(&format!("planner --listen 127.0.0.1:{}", free_port()), "already");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use entail_api::{Estimate, Fetched, Lost, Notice, Recall, Result, Want};
+use entail_api::{Error, Estimate, Fetched, Lost, Notice, Recall, Result, Want};
 use entail_wave::Download;
 
 use crate::{
@@ -52,6 +52,8 @@ impl Recall for Rounds {
                 match event {
                     Event::Ticket(ticket) => download.pull(ticket),
                     Event::Notice(line) => (self.notice)(&line),
+                    // A node hears of a hang-up before the planner, which takes it for a loss.
+                    Event::Fetched(_) if download.is_closed() => return Err(Error::Cancelled),
                     Event::Fetched(fetched) => return fetched,
                 }
             }

@@ -119,14 +119,18 @@ impl FromRequestParts<Arc<Shared>> for Leading {
     type Rejection = Rejection;
 
     async fn from_request_parts(_: &mut Parts, shared: &Arc<Shared>) -> Reply<Self> {
-        let state = match shared.leader.get() {
-            None => "this planner is a standby",
-            Some(leader) if leader.stopping.is_set() => "this planner is stopping",
-            Some(leader) if !leader.fence.is_held() => "this planner cannot renew its lease",
-            Some(leader) => return Ok(Self(leader.clone())),
-        };
-        Err(Error::refused("STANDBY", state, &[]).into())
+        Ok(Self(demand_leading(shared.leader.get())?.clone()))
     }
+}
+
+fn demand_leading(leader: Option<&Arc<Leader>>) -> Result<&Arc<Leader>> {
+    let state = match leader {
+        None => "this planner is a standby",
+        Some(leader) if leader.stopping.is_set() => "this planner is stopping",
+        Some(leader) if !leader.fence.is_held() => "this planner cannot renew its lease",
+        Some(leader) => return Ok(leader),
+    };
+    Err(Error::refused("STANDBY", state, &[]))
 }
 
 impl FromRequestParts<Arc<Shared>> for Admitted {
@@ -247,6 +251,7 @@ async fn keep(Admitted(leader, grant): Admitted, Path(id): Path<String>) -> Repl
     }
     hangup.0 = None;
     // A session that has been cut off is cancelled too, but its client must hear the reason.
+    demand_leading(Some(&leader))?;
     leader.roll.read().admit(grant.hash)?;
     leader.sessions.get(&id, &grant)?;
     Ok(Json(Kept { cancelled: session.cancel.is_set() }))

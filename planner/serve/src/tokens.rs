@@ -91,6 +91,6 @@ pub fn provide_owner(store: &Store, tls_folder: &Path, file: &Path) -> Result<()
         expires: None,
         revoked: false,
     };
-    log::append(store, "home", "create_token", &json!({ "name": token.name }))?;
+    log::append(store, "(home)", "create_token", &json!({ "name": token.name }))?;
     add(store, hash, &token)
 }
