@@ -331,7 +331,7 @@ pub fn control(bench: &Bench) -> Result<()> {
         let (path, started) = (format!("/v1/waves/{}", rand::random::<u64>()), Instant::now());
         node.client.call("PUT", &path, Some(("application/json", &body)))?;
         let seconds = started.elapsed().as_secs_f64();
-        node.client.call("DELETE", &path, None)?;
+        node.client.call("POST", &format!("{path}/cancel"), None)?;
         while node.health()?.running_waves > 0 {
             std::thread::sleep(Cancel::POLL);
         }

@@ -73,7 +73,7 @@ static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
         ResponseBuilder::new().description("A refusal").content("application/json", problem);
     let refusal = refusal.build();
     for path in api.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete] {
+        for operation in [&mut path.get, &mut path.put, &mut path.post] {
             let responses =
                 operation.iter_mut().map(|operation| &mut operation.responses.responses);
             responses.for_each(|all| _ = all.insert("default".into(), refusal.clone().into()));
@@ -99,7 +99,8 @@ pub fn router(served: Arc<Served>) -> Router {
             "/v1/inventory",
             get(move |planner, served| inventory(planner, served, last_inventory)),
         )
-        .route(WAVE, put(submit).get(watch).delete(cancel))
+        .route(WAVE, put(submit).get(watch))
+        .route("/v1/waves/{id}/cancel", post(cancel))
         .route("/v1/waves/{id}/lease", post(renew))
         .route("/v1/release", post(release))
         .route("/v1/revoke", post(revoke))
@@ -243,7 +244,7 @@ async fn renew(
 }
 
 /// Cancels a wave, and releases the tiles of every event that the planner has not had.
-#[utoipa::path(delete, path = "/v1/waves/{id}", params(Planner, Id, Heard), responses((status = 204)))]
+#[utoipa::path(post, path = "/v1/waves/{id}/cancel", params(Planner, Id, Heard), responses((status = 204)))]
 async fn cancel(
     _: Planner,
     State(served): Shared,

@@ -152,7 +152,10 @@ impl Waves {
         // A recall goes on even if the journal's disk is full. What changes a tape must never run twice.
         let journalled = match work {
             Work::Write(_) | Work::Label { .. } => waves.journal.commit(record).await,
-            _ => Ok(waves.journal.note(record)),
+            _ => {
+                waves.journal.note(record);
+                Ok(())
+            }
         };
         let (own, running) = (served.clone(), wave.clone());
         let run = move || {

@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn only_bytes_that_have_not_arrived_are_passed_on() {
         let mut pulled = Pulled::default();
-        let mut pass = |tag, offset, bytes| {
+        let mut pass = |tag, offset, bytes: usize| {
             let new = pulled.lacks(&Span { tag, offset, range: 100..100 + bytes });
             new.iter().for_each(|span| pulled.add(span));
             Vec::from_iter(new.into_iter().map(|span| (span.offset, span.range)))

@@ -100,13 +100,15 @@ impl Sink {
     }
 }
 
+/// A frame, and its place among those kept. With no place, it is forgotten once written.
+type Unanswered = (Option<Rc<Frame>>, Option<SemaphoreGuardArc>);
+
 struct Carrier {
     invitation: Invitation,
     queue: flume::Receiver<Frame>,
     done: flume::Sender<()>,
     taken: Rc<Cell<u64>>,
-    /// A frame is forgotten once written, if the shard is keeping too many.
-    unanswered: RefCell<VecDeque<(Option<Rc<Frame>>, Option<SemaphoreGuardArc>)>>,
+    unanswered: RefCell<VecDeque<Unanswered>>,
     /// Whether the sink is still waiting for the last frame to be written.
     writing: Cell<bool>,
 }

@@ -72,7 +72,10 @@ fn transfer(
     let (offered, fetched) = std::thread::scope(|scope| {
         let offered = scope.spawn(|| {
             let offered = offer.follow(&|| given_up.is_set(), drop);
-            offered.inspect_err(|_| (!from.is_up()).then(|| lost.set()).unwrap_or_default())
+            if offered.is_err() && !from.is_up() {
+                lost.set();
+            }
+            offered
         });
         let mut originals = tiles.iter().map(|&tile| from.outward(tile).slot);
         let fetched = to.submit(&Work::Fetch { ticket, tiles: tiles.to_vec() }).and_then(|fetch| {

@@ -103,7 +103,11 @@ impl Fleet {
 
     /// The first node on which `work` succeeds.
     fn on_any(&self, work: &Work) -> Result<Outcome, Failure> {
-        self.up().iter().fold(Err(no_node()), |last, member| last.or_else(|_| member.run(work)))
+        let mut outcome = Err(no_node());
+        for member in self.up() {
+            outcome = outcome.or_else(|_| member.run(work));
+        }
+        outcome
     }
 
     /// Gives each node its share of `items` at once, and puts their answers back in order.

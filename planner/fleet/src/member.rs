@@ -307,10 +307,10 @@ impl Member {
         let (abandoned, released) = (state.abandoned.clone(), state.released.clone());
         drop(state);
         for (wave, heard) in &abandoned {
-            let path = format!("/v1/waves/{wave}?after={heard}");
+            let path = format!("/v1/waves/{wave}/cancel?after={heard}");
             // A wave that it does not know needs no cancelling.
             if let Err(error @ CallError::Unanswered { .. }) =
-                self.call_once::<()>("DELETE", &path, None, Duration::ZERO)
+                self.call_once::<()>("POST", &path, None, Duration::ZERO)
             {
                 return Err(self.unreachable(error));
             }

@@ -19,7 +19,7 @@ use crate::{
     in_parallel,
     member::Member,
     roster::Roster,
-    split::{self, Homed},
+    split::{self, Homed, Part},
 };
 
 struct Reading<'a> {
@@ -41,8 +41,10 @@ struct Stream {
     awaited: usize,
 }
 
-/// By helper and target, under the planner's names.
-type Parts = HashMap<(usize, usize), Tile>;
+/// Under the planner's names.
+type Parts = HashMap<Part, Tile>;
+/// By volume.
+type Failures = Vec<(usize, Failure)>;
 
 pub fn run(roster: &Roster, wave: &ReadWave, downloads: Vec<Download>, step: OnStep<'_>) {
     let owners = roster.owners(wave.volumes.iter().map(|volume| &volume.barcode));
@@ -94,7 +96,7 @@ impl Reading<'_> {
 
     /// What a node's failure means for the planner: with other nodes, no more than that its own
     /// cartridges cannot be had.
-    fn blame(&self, node: usize, failure: Failure) -> Vec<(usize, Failure)> {
+    fn blame(&self, node: usize, failure: Failure) -> Failures {
         let (member, volumes) = &self.nodes[node];
         let has_others = self.roster.members().len() > 1 && !member.common.fenced.is_set();
         let failure = match failure.cause {
@@ -148,7 +150,7 @@ impl Reading<'_> {
         node: usize,
         targets: &[Homed],
         parts: &Parts,
-    ) -> Result<(Vec<Summands>, Copies), Vec<(usize, Failure)>> {
+    ) -> Result<(Vec<Summands>, Copies), Failures> {
         let asked =
             || targets.iter().flat_map(|homed| &homed.help).flatten().flat_map(|(_, asked)| asked);
         let tiles = || asked().filter_map(|part| parts.get(part).copied());

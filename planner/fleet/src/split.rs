@@ -43,6 +43,9 @@ pub fn write_share(wave: &WriteWave, mounts: Vec<WriteMount>) -> WriteWave {
     share
 }
 
+/// A helping node, and one of its targets.
+pub type Part = (usize, usize);
+
 /// A target as the node that opens and streams it gets it.
 pub struct Homed {
     /// In the whole wave.
@@ -50,7 +53,7 @@ pub struct Homed {
     pub terms: Vec<Term>,
     /// Set if other nodes have terms: the windows that are taken on, by their start, each with the
     /// targets of those nodes that it needs.
-    pub help: Option<Vec<(u32, Vec<(usize, usize)>)>>,
+    pub help: Option<Vec<(u32, Vec<Part>)>>,
 }
 
 /// By node.

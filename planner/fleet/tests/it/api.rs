@@ -110,6 +110,20 @@ fn a_new_epoch_frees_the_stage_and_fences_the_old_planner_for_good() {
     assert_eq!(submit(&rig.client(0, Role::Planner, 1), "late", &Work::Park).unwrap_err(), 409);
 }
 
+#[test]
+fn old_waves_are_forgotten_and_the_journal_stays_short() {
+    let rig = Rig::new("A", 60, 8);
+    let (client, id) = (rig.client(0, Role::Planner, 1), |number: usize| format!("{number:064}"));
+    for number in 0..5000 {
+        while submit(&client, &id(number), &Work::Park).is_err_and(|status| status == 429) {}
+    }
+    rig.assert_idle();
+    let state = |number| client.get::<WaveState>(&format!("/v1/waves/{}", id(number)));
+    assert!(state(4999).is_ok() && state(0).unwrap_err().status() == Some(404));
+    let journal = std::fs::read_to_string(rig.sites[0].home.join("node/journal.jsonl")).unwrap();
+    assert!(journal.starts_with("{\"epoch\":1}") && !journal.contains(&id(0)));
+}
+
 /// Every wave that differs from `value` in one number or one list.
 fn mutants(value: &Value) -> Vec<Value> {
     let replacing = |put: &dyn Fn(Value) -> Value, inner: &Value| {

@@ -42,12 +42,14 @@ pub struct Rig {
     folder: tempfile::TempDir,
 }
 
+type Serving = JoinHandle<Result<(), Failure>>;
+
 pub struct Site {
     name: String,
     pub home: PathBuf,
     pub control: Arc<Faults>,
     pub streams: Arc<Faults>,
-    running: Option<(Cancel, JoinHandle<Result<(), Failure>>, SocketAddr)>,
+    running: Option<(Cancel, Serving, SocketAddr)>,
 }
 
 /// One stripe on tape. Each xorb is one strand of objects, which are tagged in order.
