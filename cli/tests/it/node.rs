@@ -135,7 +135,12 @@ fn on_sigterm_it_finishes_its_pass_and_parks_and_it_may_start_before_its_planner
     let planner = Planner::start(&site, "http", port);
     let archive = site.start(&format!("archive src data --planner {}", planner.url));
     wait_until(|| health(&node).drives.iter().any(|drive| drive.activity == Activity::Mounting));
-    stop(process);
+    let log = stop(process);
+    let job = log.lines().find(|line| line.contains("a job has ended")).unwrap();
+    assert!(
+        ["\"wave\":", "\"drive\":", "\"barcode\":\"E0"].iter().all(|f| job.contains(f)),
+        "{job}"
+    );
     archive.finish().exits(0);
 
     site.pace(None);

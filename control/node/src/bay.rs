@@ -351,6 +351,10 @@ impl Bay {
             }
             _ => Failure::new(cause, error),
         });
+        if self.meter().read().wave.is_some() {
+            let failure = result.as_ref().err().map(tracing::field::display);
+            tracing::info!(bytes = signs.moved_bytes, failure, "a job has ended");
+        }
         Outcome { result, retry, suspect: verdict.suspect_cartridge }
     }
 
