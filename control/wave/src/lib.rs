@@ -208,6 +208,11 @@ impl Failure {
         Self::new(Cause::Cancelled, "interrupted")
     }
 
+    /// Unlike any other cancellation that a node reports, it is not of the node's own making.
+    pub fn hung_up() -> Self {
+        Self::new(Cause::Cancelled, "the consumer has hung up")
+    }
+
     /// Whether it is the cartridge itself that keeps its data from being read.
     pub fn spoils_data(&self) -> bool {
         matches!(self.cause, Cause::Damaged | Cause::Erased | Cause::Foreign)

@@ -65,7 +65,7 @@ impl Sink {
         self.sent += 1;
         self.lengths.push_back(frame.spans.iter().map(|span| span.range.len() as u64).sum());
         if !self.download.is_elsewhere() {
-            self.download.send(frame).await.map_err(|_| Failure::cancelled())?;
+            self.download.send(frame).await.map_err(|_| Failure::hung_up())?;
             self.taken.set(self.sent);
             return Ok(());
         }
@@ -128,7 +128,7 @@ impl Carrier {
                 let (silence, mut none) = (patience.silence(), Vec::new());
                 match line::within(silence, line::read(&mut from, ACK_BYTES, &mut none)).await? {
                     FromClient::Received(count) => self.acknowledge(count)?,
-                    _ => return Ok(Err(Failure::cancelled())),
+                    _ => return Ok(Err(Failure::hung_up())),
                 }
                 acked.try_send(()).ok();
             }

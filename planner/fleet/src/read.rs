@@ -113,7 +113,7 @@ impl Reading<'_> {
         let fatal =
             Vec::from_iter(report.failures.extract_if(.., |(_, failure)| failure.is_fatal()));
         if let Some((_, mut failure)) = fatal.into_iter().next() {
-            if !closed {
+            if !closed && failure != Failure::hung_up() {
                 member.excuse(&mut failure);
             }
             report.failures.splice(..0, self.blame(node, failure));

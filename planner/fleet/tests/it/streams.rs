@@ -127,8 +127,10 @@ fn a_ticket_lets_in_one_holder_and_a_consumer_that_never_comes_is_given_up() {
         assert!(reading.join().unwrap().missed.is_empty());
     });
 
+    // The planner has yet to hear that this one has gone.
     let (download, lanes) = Download::open(1);
     drop(lanes);
+    let download = Download::elsewhere(move |ticket| download.pull(ticket), Cancel::default());
     assert_eq!(read(download).failures[0].1.cause, Cause::Cancelled);
     rig.assert_idle();
 }
