@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """usage: read_tapes.py KEY_FILE LIBRARY_DIR COLLECTION[@N] OUT_DIR
 
-Restores one version from simulated cartridges into a new or empty folder, with no database.
-Owners, extended attributes and set-id bits are left out. It follows docs/format.md and shares no
-code with Entail, so that it tests that page.
+Restores one version, or else the newest of the main branch, from simulated cartridges into a new or
+empty folder, with no database. Owners, extended attributes and set-id bits are left out. It follows
+docs/format.md and shares no code with Entail, so that it tests that page.
 """
 
 import hashlib
@@ -57,13 +57,14 @@ class Stripe(NamedTuple):
     m: int
     xorbs: list[list[tuple[bytes, range]]]
     digests: list[bytes]
-    roots: list[Part]
+    anchors: list[Part]
 
 
 class Root(NamedTuple):
     id: bytes
     parent: bytes | None
     name: bytes
+    branch: bytes
     number: int
     time: int
     runs: list[tuple[bytes, int, list[Part]]]
@@ -129,18 +130,19 @@ class Record(io.BytesIO):
         return previous, self.many(lambda: (self.uint(), self.byte(), self.stripe()))
 
     def root(self) -> Root:
-        id, parent, _collection = self.id(), self.maybe(self.id), self.id()
-        name, number, time = self.blob(), self.uint(), self.time()
+        id, parent = self.id(), self.maybe(lambda: (self.id(), self.uint())[0])
+        _merged, _collection, name, branch = self.maybe(self.uint), self.id(), self.blob(), self.blob()
+        number, time, _note = self.uint(), self.time(), self.blob()
         _level, _ordinal, _files, _bytes = self.maybe(self.byte), self.uint(), self.uint(), self.uint()
         runs = self.many(lambda: (self.id(), self.uint(), self.many(self.part)))
-        return Root(id, parent, name, number, time, runs)
+        return Root(id, parent, name, branch, number, time, runs)
 
     def entry(self) -> Entry:
         path, mode, _uid, _gid, mtime = self.blob(), self.uint(), self.uint(), self.uint(), self.time()
         ctime, inode = self.maybe(self.time), self.uint()
         link = self.maybe(lambda: (self.uint(), inode))
-        _xattrs, kind = self.many(lambda: (self.blob(), self.blob())), self.uint()
-        need(kind <= FILE, "an entry is of an unknown kind")
+        _xattrs, _labels = (self.many(lambda: (self.blob(), self.blob())) for _ in range(2))
+        need((kind := self.uint()) <= FILE, "an entry is of an unknown kind")
         target, content = self.blob() if kind == SYMLINK else b"", None
         if kind == FILE:
             content = self.uint(), self.take(32), self.many(self.span), self.many(self.part)
@@ -324,25 +326,30 @@ class Archive:
 
     def root(self, name: bytes, number: int | None) -> Root:
         roots = []
-        for part in (part for stripe in self.stripes.values() for part in stripe.roots):
+        for part in (part for stripe in self.stripes.values() for part in stripe.anchors):
             try:
-                roots.append(Record(b"".join(self.chunks([part]))).root())
+                if (anchor := Record(b"".join(self.chunks([part])))).uint() == 0:
+                    roots.append(anchor.root())
             except Unreadable as error:
                 print(f"a root is unreadable, so a version may be missing: {error}", file=sys.stderr)
         parents = {root.parent for root in roots}
-        roots = [root for root in roots if root.name == name and number in (None, root.number)]
+        roots = [root for root in roots if root.name == name]
+        roots = [root for root in roots if (root.number == number if number else root.branch == b"main")]
         need(roots, "no such version is on these cartridges")
         return max(roots, key=lambda root: (root.number, root.id in parents, root.time))
 
     def entries(self, root: Root) -> list[Entry]:
-        newest: dict[int, Entry | None] = {}
+        newest: dict[int, Entry] = {}
         for _, count, parts in root.runs:
             run = Record(b"".join(self.chunks(parts)))
             for _ in range(count):
                 leaf, id, ordinal, message = run.id(), run.id(), run.uint(), run.blob()
                 key = self.keys.derive(leaf, b"entail entry" + id)
-                newest[ordinal] = Record(unseal(key, id, ordinal, 128, message)[16:]).entry() if key else None
-        return sorted((e for e in newest.values() if e and e.kind != DELETED), key=lambda e: e.path)
+                newest.pop(ordinal, None)
+                if key:
+                    newest[ordinal] = Record(unseal(key, id, ordinal, 128, message)[16:]).entry()
+        by_path = {entry.path: entry for entry in newest.values()}
+        return [entry for _, entry in sorted(by_path.items()) if entry.kind != DELETED]
 
 
 def write_file(path: Path, size: int, sha256: bytes, holes: list[range], chunks: Iterator[bytes]) -> None:

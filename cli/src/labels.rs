@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use entail_client::{Labelling, Scope};
-use entail_codec::entry::{EntryPath, Label, Provenance};
+use entail_codec::entry::{EntryPath, Label, Labels, Provenance};
 use entail_sheet::{Row, Table};
 
 use crate::manifest::PATH_COLUMNS;
@@ -37,18 +37,6 @@ pub struct Args {
     manifest: Option<PathBuf>,
 }
 
-/// Keys are in lower case, with `_` between words. Those that mean something have several spellings.
-fn key(name: &str) -> String {
-    let words =
-        name.split(|c: char| c.is_whitespace() || "_-".contains(c)).filter(|word| !word.is_empty());
-    let words = Vec::from_iter(words.map(str::to_lowercase));
-    match words.concat().as_str() {
-        "consentunit" => Label::Unit.to_string(),
-        "provenance" | "provenanceclass" => Label::Class.to_string(),
-        _ => words.join("_"),
-    }
-}
-
 fn setting(key: String, value: &str) -> Result<(String, String)> {
     ensure!(
         !key.is_empty() && key.len() + value.len() <= MAX_LABEL_BYTES,
@@ -68,7 +56,7 @@ fn manifest(text: &str, source: &Path) -> Result<BTreeMap<EntryPath, Vec<(String
     let (table, path) = Table::find_with_others(text, &PATH_COLUMNS)?
         .context("no row names the column path beside a label, such as consent_unit; put that header above the others")?;
     let (line, names) = table.header();
-    let keys = Vec::from_iter(names.map(key));
+    let keys = Vec::from_iter(names.map(Labels::key));
     if let Some((_, twice)) =
         keys.iter().enumerate().find(|(at, key)| !key.is_empty() && keys[..*at].contains(key))
     {
@@ -108,7 +96,7 @@ impl Args {
             .filter_map(|(label, value)| Some(setting(label.to_string(), value?.trim())));
         let other = |attr: &String| {
             let (name, value) = attr.split_once('=').context("--attr takes KEY=VALUE")?;
-            setting(key(name), value.trim())
+            setting(Labels::key(name), value.trim())
         };
         let all = self.attr.iter().map(other).chain(named).collect::<Result<_>>();
         let all = all.map_err(|error| crate::context::bad_usage(&error.to_string()))?;

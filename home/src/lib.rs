@@ -189,10 +189,14 @@ impl Home {
         self.session_under(Lock::take(&self.path)?, cancel)
     }
 
+    pub fn node_settings(&self, cancel: &Cancel) -> Result<entail_node::Settings> {
+        self.as_node().settings(self.welcome(), cancel)
+    }
+
     fn session_under(&self, lock: Lock, cancel: &Cancel) -> Result<Session> {
         let _claim = self.claim()?;
         entail_planner_server::jobs::bury(&self.store);
-        let settings = self.as_node().settings(self.welcome(), cancel)?;
+        let settings = self.node_settings(cancel)?;
         // What a killed process left must go even if this one needs no node. One that starts reports
         // any trouble.
         entail_node::clear_stage(&settings.stage).ok();
@@ -214,7 +218,7 @@ impl Home {
         }
     }
 
-    fn planner(&self, connect: entail_planner::Connect) -> Service {
+    pub fn planner(&self, connect: entail_planner::Connect) -> Service {
         let home = self.clone();
         Service::new(
             self.store.clone(),

@@ -1,9 +1,11 @@
 //! Benchmarks. Each runs its peer or its bound in the same run, and says which targets it missed.
 
+mod catalogue;
 mod daily;
 mod kit;
 mod node;
 mod order;
+mod rebuild;
 mod scale;
 mod service;
 mod tools;
@@ -22,6 +24,9 @@ struct Cli {
     /// Each figure is the best of this many
     #[arg(long, default_value_t = 3)]
     runs: usize,
+    /// How many million files `catalogue` has
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=100))]
+    millions: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -40,6 +45,10 @@ enum Benchmark {
     Control,
     /// Scrub and repair on one core, beside a plain loop
     Upkeep,
+    /// The modelled drive-hours to rebuild a full cartridge
+    Rebuild,
+    /// Commits, diffs, extracts and redactions among millions of files. Needs 1.2 GiB for each
+    Catalogue,
     /// Archive and recall of large files, beside restic and age with tar
     Large,
     /// The same for small files
@@ -70,6 +79,8 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Crowd => service::crowd(bench),
             Benchmark::Control => service::control(bench),
             Benchmark::Upkeep => node::upkeep(bench),
+            Benchmark::Rebuild => rebuild::run(),
+            Benchmark::Catalogue => catalogue::run(bench, cli.millions),
             Benchmark::Large => tools::large(bench),
             Benchmark::Small => tools::small(bench),
             Benchmark::Huge => scale::huge(bench),

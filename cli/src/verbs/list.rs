@@ -74,7 +74,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
                 labels
                     .iter()
                     .filter(|_| args.labels)
-                    .map(|(key, value)| format!("  {}={value:?}", print::text(key))),
+                    .map(|(key, value)| format!("  {}={}", print::text(key), print::text(value))),
             );
             writeln!(
                 out,

@@ -57,14 +57,22 @@ fn kill_at_random(site: &Site, line: &str, mut prepare: impl FnMut(usize), check
             assert!(matches!(ran.status, None | Some(0)), "{}", ran.err);
             started = Instant::now();
         }
-        site.ok(line);
+        // A redaction that had finished finds nothing more.
+        let last = site.run(line);
+        assert!(
+            last.status == Some(0) || round > 0 && last.err.contains("nothing is destroyed"),
+            "{}",
+            last.err
+        );
         span = if round == 0 { started.elapsed() } else { span };
         site.assert_stage_is_empty();
         check();
     }
     let cartridges = site.json("cartridge list");
     assert!(
-        each(&cartridges, "state").iter().all(|state| ["open", "full", "blank"].contains(state)),
+        each(&cartridges, "state")
+            .iter()
+            .all(|state| ["open", "full", "blank", "released"].contains(state)),
         "{cartridges:#}"
     );
     assert!(!each(&site.json("job list"), "state").contains(&"running"));
@@ -87,6 +95,55 @@ fn an_archive_killed_at_any_moment_is_finished_by_the_same_command() {
     let versions = site.json("versions data");
     assert_eq!(versions.as_array().unwrap().len(), 7, "{versions:#}");
     assert_eq!(site.ok("cat data@3 large").out.len(), 5 * MIB + 2);
+}
+
+#[test]
+fn a_repair_killed_at_any_moment_is_finished_by_the_same_command() {
+    let site = Site::with("--sim-cartridges 40");
+    put_round(&site, 0);
+    site.ok("archive src data");
+    kill_at_random(
+        &site,
+        "repair",
+        |_| drop(site.ok(&format!("sim destroy {}", site.holders("large")[0]))),
+        || {
+            site.ok("status").prints("full margin");
+            assert_eq!(site.assert_intact()["decoded_bytes"], 0);
+        },
+    );
+}
+
+#[test]
+fn a_repack_killed_at_any_moment_is_finished_by_the_same_command() {
+    let site = Site::with("--sim-cartridges 120");
+    put_round(&site, 0);
+    site.ok("archive src data");
+    kill_at_random(
+        &site,
+        "repack --collection data",
+        |round| drop(site.ok(&format!("collection set data --code {}", ["3+1", "2+2"][round % 2]))),
+        || {
+            assert_eq!(site.json("status")["collections"][0]["stripes_off_policy"], 0);
+            site.assert_intact();
+        },
+    );
+}
+
+#[test]
+fn a_redaction_killed_at_any_moment_is_finished_by_the_same_command() {
+    let site = Site::new();
+    site.put("kept", 1000);
+    kill_at_random(
+        &site,
+        "redact data --unit gone --authority test --yes",
+        |round| {
+            site.sh(&format!(
+                "mkdir -p other; echo {round} > other/{round}; entail archive src data"
+            ));
+            site.sh("entail archive other data --under other --unit gone; rm other/*");
+        },
+        || assert_eq!(site.files("data"), ["kept"]),
+    );
 }
 
 #[test]

@@ -4,10 +4,12 @@
 mod checksums;
 mod daemons;
 mod directories;
+mod extracts;
 mod increments;
 mod interruptions;
 mod jobs;
 mod keys;
+mod labels;
 mod layers;
 mod measuring;
 mod node;
@@ -19,3 +21,5 @@ mod refusals;
 mod service;
 mod site;
 mod upkeep;
+mod versions;
+mod withdrawal;

@@ -35,6 +35,7 @@ pub struct Site {
     folder: TempDir,
     binary: PathBuf,
     user: Option<u32>,
+    environment: Vec<(&'static str, &'static str)>,
 }
 
 /// It is killed if it is dropped.
@@ -56,7 +57,12 @@ impl Site {
     pub fn bare() -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("src")).unwrap();
-        Self { folder, binary: env!("CARGO_BIN_EXE_entail").into(), user: None }
+        Self {
+            folder,
+            binary: env!("CARGO_BIN_EXE_entail").into(),
+            user: None,
+            environment: Vec::new(),
+        }
     }
 
     pub fn new() -> Self {
@@ -89,6 +95,11 @@ impl Site {
             self.sh(&format!("ln \"$ENTAIL\" entail || cp \"$ENTAIL\" entail; chown -R {NOBODY}:{NOBODY} home src; chown {NOBODY} ."));
             (self.binary, self.user) = (copy, Some(NOBODY));
         }
+        self
+    }
+
+    pub fn with_env(mut self, name: &'static str, value: &'static str) -> Self {
+        self.environment.push((name, value));
         self
     }
 
@@ -132,7 +143,7 @@ impl Site {
         let [out, err] = outputs.each_ref().map(|file| file.try_clone().unwrap());
         let what = format!("{:?}", Vec::from_iter(command.get_args()));
         command.current_dir(&self.folder).env("ENTAIL_HOME", self.path("home"));
-        command.env("ENTAIL", &self.binary).env("LC_ALL", "C");
+        command.env("ENTAIL", &self.binary).env("LC_ALL", "C").envs(self.environment.clone());
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }

@@ -90,3 +90,53 @@ fn check_never_approves_deleting_the_home_and_a_lone_key_is_not_made_a_new_home(
     site.sh("rm -r home/catalogue home/entail.toml");
     site.fails("archive src data", "entail rescue");
 }
+
+#[test]
+fn a_recall_that_needs_the_vault_prints_a_pick_list_and_waits() {
+    let site = Site::new().archived();
+    site.sh(
+        "for n in 1 2 3; do entail library export E0000${n}L9; entail sim take E0000${n}L9; done",
+    );
+    site.ok("status").prints("full margin");
+    let mut recall = site.start("recall data out");
+    let wanted = || site.run("status --json").json()["pick_list"].as_array().unwrap().clone();
+    crate::site::wait_until(|| !wanted().is_empty());
+    assert!(!recall.has_ended());
+    for barcode in wanted() {
+        site.ok(&format!("sim insert {}", barcode.as_str().unwrap()));
+    }
+    recall.finish().exits(0).says("pick list: E0000");
+    site.assert_same("src", "out");
+}
+
+#[test]
+fn a_catalogue_from_an_old_backup_catches_up_and_overwrites_nothing() {
+    let site = Site::new().archived();
+    site.sh("entail collection set data --retention 30d; entail backup old; cp -a home/catalogue copied");
+    site.fails("backup old", "--overwrite");
+    for (name, back) in [("second", "entail restore old"), ("third", "cp -a copied home/catalogue")]
+    {
+        site.put(name, 2 << 20);
+        site.sh(&format!(
+            "entail archive src data; cp -a src as-{name}; rm -r home/catalogue; {back}"
+        ));
+        site.put(&format!("after-{name}"), 1000);
+        site.ok("archive src data");
+    }
+    site.sh("entail recall data@2 two; diff -r two as-second; entail recall data@4 four; diff -r four as-third");
+    site.ok("collection show data").prints("30d");
+    site.ok("scrub");
+    site.assert_intact();
+}
+
+#[test]
+fn an_auditor_gets_each_files_digest_cartridges_and_last_check() {
+    let site = Site::new().archived();
+    let (digest, holder) =
+        (site.sh("sha256sum < src/sub/b | cut -c-64"), &site.holders("sub/b")[0]);
+    let report = site.ok("report data --prefix sub/b").prints(digest.trim()).prints(holder).text();
+    assert!(report.contains(site.sh("date -u +%F").trim()), "{report}");
+    site.ok(&format!("cartridge contents {holder}")).prints("data");
+    let status = site.json("status");
+    assert_eq!([&status["collections"][0]["margin"], &status["blank_cartridges"]], [1, 21]);
+}

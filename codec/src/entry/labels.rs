@@ -48,6 +48,19 @@ impl FromStr for Provenance {
 }
 
 impl Labels {
+    /// Keys are in lower case, with `_` between words. Those that mean something have several spellings.
+    pub fn key(name: &str) -> String {
+        let words = name
+            .split(|c: char| c.is_whitespace() || "_-".contains(c))
+            .filter(|word| !word.is_empty());
+        let words = Vec::from_iter(words.map(str::to_lowercase));
+        match words.concat().as_str() {
+            "consentunit" => Label::Unit.to_string(),
+            "provenance" | "provenanceclass" => Label::Class.to_string(),
+            _ => words.join("_"),
+        }
+    }
+
     pub fn get(&self, key: impl AsRef<str>) -> Option<&str> {
         self.iter().find(|&(own, _)| own == key.as_ref()).map(|(_, value)| value)
     }

@@ -200,7 +200,7 @@ impl LocalNode {
     }
 
     /// Labels a blank cartridge. With `erase`, also one that is not blank, and what it held is lost.
-    /// `spare` is a label under which the catalogue has no data.
+    /// `spare` is the label that the cartridge had when a repack released it.
     pub(crate) fn write_label(
         &self,
         volume: &Volume,
@@ -256,11 +256,12 @@ fn relabel(
     let site = bay.site.clone();
     let loaded = bay.mount(&volume.barcode)?;
     let (start, worm) = (loaded.start.clone(), loaded.medium.worm);
-    // A catalogue that lags the tapes may think a cartridge empty that is not.
-    let unused = start.id().is_some_and(|id| Some(id) == spare)
-        && bay.drive.space_to_end()? <= entail_codec::volume::FIRST_DATA_BLOCK;
     let ours = matches!(&start, Start::Label(label) if label.archive == site.settings.archive);
-    let has_fragments = ours && label::is_followed_by_fragments(&mut bay.drive, &site.settings)?;
+    let unused = ours && bay.drive.space_to_end()? <= entail_codec::volume::FIRST_DATA_BLOCK;
+    // A catalogue that lags the tapes may think a cartridge empty that is not.
+    let has_fragments = ours
+        && start.id() != spare
+        && label::is_followed_by_fragments(&mut bay.drive, &site.settings)?;
     let refusal = match start {
         _ if has_fragments => {
             "it has fragments too, which a rescue can read, so it is never overwritten"

@@ -79,7 +79,8 @@ pub trait Node: Send + Sync {
     /// Moves a cartridge to a mail slot.
     fn export(&self, barcode: &Barcode) -> Result<(), Failure>;
 
-    /// It must be blank, or hold no more than the label `spare`, unless `erase`.
+    /// It must be blank, or hold no more than a label of this archive, unless `erase`. Even then this
+    /// archive's fragments are overwritten only under the label `spare`, which was released.
     fn label(&self, volume: &Volume, spare: Option<LabelId>, erase: bool) -> Result<(), Failure>;
 
     fn scrub(&self, mounts: Vec<ScrubMount>) -> Vec<Scrubbed>;

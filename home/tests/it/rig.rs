@@ -93,6 +93,10 @@ pub fn barcode(number: u16) -> String {
     format!("E{number:05}L9")
 }
 
+pub fn request<V: Verb>(fields: serde_json::Value) -> V {
+    serde_json::from_value(fields).unwrap()
+}
+
 pub fn recall_request(version: &str, folder: &Path, urgency: Urgency) -> Request {
     Request::Recall {
         version: version.parse().unwrap(),
@@ -193,6 +197,12 @@ impl Rig {
     #[track_caller]
     pub fn ask<V: Verb>(&self, verb: V) -> V::Reply {
         self.try_ask(verb).unwrap()
+    }
+
+    /// Changes the collection's policy.
+    pub fn configure(&self, mut fields: serde_json::Value) {
+        fields["collection"] = COLLECTION.into();
+        self.ask(request::<verbs::Configure>(fields));
     }
 
     pub fn cartridges(&self) -> Vec<CartridgeInfo> {

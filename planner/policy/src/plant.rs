@@ -53,6 +53,13 @@ impl Plant {
         self.unload_s - skipped.count() as f64 * LTO9_WIND_BACK_S
     }
 
+    /// What it adds to stop work that reads some cartridges and writes others, and to take it up again.
+    pub fn pause_s(&self, read: usize, written: usize) -> f64 {
+        let (prices, all) = (Prices::new(self), read + written);
+        let each_s = if all <= self.drives { prices.hop_s } else { prices.visit_s };
+        all as f64 * each_s + written as f64 * prices.seek_s
+    }
+
     pub(crate) fn geometry(&self) -> Geometry {
         Geometry::new(self.media, self.block_bytes, &[])
     }

@@ -47,6 +47,7 @@ use entail_codec::{
 };
 use entail_wave::{Node, Usage};
 pub use jobs::Job;
+pub use model::rebuilding;
 use parking_lot::Mutex;
 pub use standing::Survey;
 pub use store::Store;

@@ -72,9 +72,14 @@ impl Moves {
         *self.written.entry((cohort.to_owned(), member)).or_default() += bytes;
     }
 
-    /// All that is written is also read back, in the same mount.
-    pub fn cost(self, plant: &Plant, onto: Media) -> Cost {
-        let (read, written_bytes) = (reading(plant, self.extents), self.written.values().sum());
+    /// All that is written is also read back, in the same mount. A pass is half of the stage.
+    pub fn cost(self, plant: &Plant, onto: Media, stage_bytes: u64) -> Cost {
+        let (read, written_bytes) =
+            (reading(plant, self.extents), self.written.values().sum::<u64>());
+        let at_once =
+            self.read_bytes.div_ceil(self.written.values().copied().max().unwrap_or(1).max(1));
+        let pauses = written_bytes.saturating_sub(1) / (stage_bytes / 2).max(1);
+        let pausing_s = pauses as f64 * plant.pause_s(at_once as usize, self.written.len());
         let written = streaming(plant, onto, self.written.into_values());
         let mounting_s = written.mounts as f64 * (plant.mount_s + plant.unload_after_s(0));
         Cost {
@@ -82,7 +87,22 @@ impl Moves {
             written_bytes,
             cartridges_read: read.mounts as u64,
             cartridges_written: written.mounts as u64,
-            drive_hours: (read.drive_seconds + 2.0 * written.drive_seconds - mounting_s) / 3600.0,
+            drive_hours: (read.drive_seconds + 2.0 * written.drive_seconds - mounting_s
+                + pausing_s)
+                / 3600.0,
         }
     }
+}
+
+/// What a dry run says of rebuilding one full cartridge from `k` others.
+pub fn rebuilding(plant: &Plant, k: usize, stage_bytes: u64) -> Cost {
+    let bytes = plant.media.capacity_bytes();
+    let whole = |number: usize| (Barcode(number.to_string()), 0..bytes / plant.block_bytes);
+    let mut moves = Moves {
+        extents: (0..k).map(whole).collect(),
+        read_bytes: k as u64 * bytes,
+        ..Moves::default()
+    };
+    moves.write("", 0, bytes);
+    moves.cost(plant, plant.media, stage_bytes)
 }

@@ -1,6 +1,6 @@
 //! Reads a selector. An error gives its position, and what was expected there.
 
-use entail_codec::entry::{EntryPath, Label, Provenance, unescape};
+use entail_codec::entry::{EntryPath, Label, Labels, Provenance, unescape};
 
 use super::{Filter, Sample, Selector};
 use crate::{Error, Result, failed, parse_path};
@@ -200,7 +200,7 @@ impl<'a> Parser<'a> {
             },
             "attr" => |this| {
                 let (key, ()) = (this.text()?, this.mark(',')?);
-                this.labelled(key.to_lowercase())
+                this.labelled(Labels::key(&key))
             },
             "unit" => |this| this.labelled(Label::Unit),
             "split" => |this| this.labelled(Label::Split),

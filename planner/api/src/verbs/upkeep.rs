@@ -118,7 +118,7 @@ requests! {
     pub struct Relabel {
         #[arg(required = true)]
         pub barcodes: Vec<Barcode>,
-        /// Destroy whatever they hold. One with fragments of this archive is still refused
+        /// Destroy whatever they hold. One with fragments of this archive is refused until a repack has released it
         #[arg(long)]
         #[serde(default)]
         pub erase: bool,
@@ -188,6 +188,7 @@ replies! {
     }
 
     pub struct CartridgeContents {
+        #[serde(flatten)]
         pub cartridge: CartridgeInfo,
         pub written: Vec<Written>,
         pub data_fragments: u64,

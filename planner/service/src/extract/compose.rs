@@ -60,7 +60,8 @@ fn texts(Compose { op, inputs, seed, count, ratios, field, .. }: &Compose) -> Ve
     let unordered = usize::from(*op == Op::Minus);
     arguments[unordered..].sort();
     arguments.extend([seed, count].into_iter().flatten().map(ToString::to_string));
-    arguments.extend(field.iter().map(|field| format!("{:?}", field.to_lowercase())));
+    arguments
+        .extend(field.iter().map(|field| format!("{:?}", entail_codec::entry::Labels::key(field))));
     arguments.extend(ratios.iter().map(ToString::to_string));
     let text = format!("{op}({})", arguments.join(", "));
     if ratios.is_empty() {
@@ -121,7 +122,7 @@ pub fn compose(shared: &Arc<Shared>, verb: Compose, call: &Call) -> Result<Extra
         }
     }
     let (mut picker, mut items) = (Picker::new(&shared.store)?, Vec::new());
-    let field = verb.field.as_deref().map(str::to_lowercase);
+    let field = verb.field.as_deref().map(entail_codec::entry::Labels::key);
     for spot in chosen.into_iter().sorted_by_key(|spot| (spot.version, spot.run, spot.start)) {
         let Some(held) = components.open(&mut picker, &spot)? else { continue };
         let stratum =

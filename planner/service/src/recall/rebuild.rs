@@ -25,14 +25,19 @@ impl Session {
             (vec![Vec::new(); fragments.len()], vec![None; fragments.len()]);
         let staged = self.stage(fragments, &mut tiles, &mut reasons);
         let node = &self.shared.link()?.node;
-        let outcome = |(mut tiles, reason): (Vec<Tile>, Option<String>)| {
+        let outcome = |(at, (mut tiles, reason)): (usize, (Vec<Tile>, Option<String>))| {
             tiles.sort_by_key(|tile| tile.offset);
+            // The node stages whole lanes.
+            let end = u64::from(fragments[at].0.stripe.member_bytes(fragments[at].1));
+            if let Some(last) = tiles.last_mut() {
+                last.bytes = last.bytes.min((end - last.offset) as u32);
+            }
             if reason.is_some() || staged.is_err() {
                 node.release(&tiles);
             }
             reason.map_or(Ok(tiles), Err)
         };
-        let rebuilt = tiles.into_iter().zip(reasons).map(outcome).collect();
+        let rebuilt = tiles.into_iter().zip(reasons).enumerate().map(outcome).collect();
         staged.map(|()| rebuilt)
     }
 

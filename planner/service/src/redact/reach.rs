@@ -263,7 +263,9 @@ impl Reach {
         if search.entries.is_empty() {
             return Err(Error::refused(
                 "NO_MATCH",
-                format!("nothing in any version of {collection} matches, so nothing is destroyed"),
+                format!(
+                    "nothing in any version of {collection} matches, so nothing is destroyed; 'entail redactions' lists what has been"
+                ),
                 &[],
             ));
         } else if !selector.is_by_path() {

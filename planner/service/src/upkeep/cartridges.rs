@@ -189,7 +189,7 @@ pub fn label_cartridges(
     list(shared, &barcodes)
 }
 
-/// A cartridge that holds any fragment is never labelled again.
+/// A cartridge that holds any fragment which a stripe needs is never labelled again.
 fn with_new_label<T>(
     shared: &Shared,
     barcode: &Barcode,
@@ -213,15 +213,19 @@ fn with_new_label<T>(
         CartridgeState::Frozen,
         "its labelling was cut short; label it again, with --erase",
     );
-    catalogue.transaction(|db| db.save_cartridge(&new))?;
-    let result = work(&new.volume(), Some(old.label));
+    // One that was released is not written either, and must not forget its label.
+    let released = old.state == CartridgeState::Released;
+    (!released).then(|| catalogue.transaction(|db| db.save_cartridge(&new))).transpose()?;
+    let result = work(&new.volume(), released.then_some(old.label));
     let settled = match &result {
         Ok(_) => Cartridge {
             label: new.label,
             end_block: FIRST_DATA_BLOCK,
             ..Cartridge::blank(new.barcode)
         },
-        Err(failure) if matches!(failure.cause, Cause::Foreign | Cause::ReadOnly) => old,
+        Err(failure) if released || matches!(failure.cause, Cause::Foreign | Cause::ReadOnly) => {
+            old
+        }
         Err(_) => new,
     };
     catalogue.transaction(|db| db.save_cartridge(&settled))?;

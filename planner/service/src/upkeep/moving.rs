@@ -65,12 +65,16 @@ impl<'a> Mover<'a> {
         session.refresh().map(|()| (link, session, &*ticket))
     }
 
-    /// How many tiles one round may stage. The other half of the stage is for sums that wait.
-    pub fn room(&self, least: usize) -> Result<usize> {
-        let stage_tiles = match self.shared.linked() {
+    fn stage_tiles(&self) -> usize {
+        match self.shared.linked() {
             Some(link) => link.scheduler.stage_tiles(),
             None => self.shared.settings.stage_bytes as usize / TILE_BYTES,
-        };
+        }
+    }
+
+    /// How many tiles one round may stage. The other half of the stage is for sums that wait.
+    pub fn room(&self, least: usize) -> Result<usize> {
+        let stage_tiles = self.stage_tiles();
         let short = || {
             failed(format!(
                 "moving fragments needs a stage of {} MiB; raise stage.size in entail.toml",
@@ -225,6 +229,10 @@ impl<'a> Mover<'a> {
         survey.places.retain(|barcode, _| {
             self.shunned.is_none_or(|media| Media::of_barcode(&barcode.0) != Some(media))
         });
-        std::mem::take(&mut self.moves).cost(&plant, survey.media())
+        std::mem::take(&mut self.moves).cost(
+            &plant,
+            survey.media(),
+            (self.stage_tiles() * TILE_BYTES) as u64,
+        )
     }
 }

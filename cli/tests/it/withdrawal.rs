@@ -1,0 +1,114 @@
+//! What a redaction reaches.
+
+use crate::{
+    daemons::Planner,
+    site::{MIB, Site, each, wait_until},
+};
+
+const REDACT: &str = "redact data --unit donor-4711 --authority protocol-9";
+
+/// Two versions of a donor's file among others, and the citation of the first.
+fn study() -> (Site, String) {
+    let site = Site::new();
+    site.put("kept", 1000);
+    site.put("Jones/scan", MIB);
+    site.sh("printf 'path,unit\\nJones,donor-4711\\n' > units; entail archive src data --manifest units");
+    let citation = site.ok("freeze data").text().trim().to_owned();
+    site.put("Jones/scan", 2000);
+    site.ok("archive src data");
+    (site, citation)
+}
+
+#[track_caller]
+fn assert_withdrawn(site: &Site, citation: &str) {
+    for source in ["data@1", "data@2", citation] {
+        site.ok(&format!("recall {source} out")).prints("withdrawn");
+        assert_eq!(site.sh("find out -mindepth 1; cmp out/kept src/kept; rm -r out"), "out/kept\n");
+    }
+    let said = site.sh(&format!(
+        "entail redactions --json; entail job list --json; entail log --json; entail certificate '{citation}'; entail diff data@2"
+    ));
+    assert!(
+        said.contains("protocol-9") && !said.contains("Jones") && !said.contains("donor-4711"),
+        "{said}"
+    );
+}
+
+#[test]
+fn it_shows_what_it_would_destroy_and_needs_yes() {
+    let (site, citation) = study();
+    site.run(REDACT)
+        .exits(1)
+        .prints("Jones/scan")
+        .prints(&citation)
+        .prints("Nothing has been destroyed");
+    site.assert_intact();
+    site.fails("redact data --unit nobody --authority x --yes", "nothing");
+    assert_ne!(site.run("redact data --authority x --yes").status, Some(0));
+    site.assert_intact();
+}
+
+#[test]
+fn it_reaches_every_version_and_extract_and_mounts_nothing() {
+    let (site, citation) = study();
+    site.sh("entail backup before; mv home/library/E00001L9.data away; cp home/library/state.json state");
+    site.ok(&format!("{REDACT} --yes"));
+    site.sh("cmp home/library/state.json state; mv away home/library/E00001L9.data");
+    assert_withdrawn(&site, &citation);
+    assert_eq!(site.sh("grep -rl -e Jones -e donor-4711 home before || true"), "");
+    assert_eq!(site.json(&format!("resolve {citation}"))["state"], "PARTIALLY_REDACTED");
+    site.sh(&format!("entail recall '{citation}' out; entail certificate '{citation}' > proof"));
+    site.ok("verify out proof").prints("PARTIALLY_REDACTED");
+    site.sh("sed -i s/protocol-9/protocol-8/ proof");
+    site.fails("verify out proof", "did not attest");
+}
+
+#[test]
+fn neither_an_old_backup_nor_an_old_key_file_brings_it_back() {
+    let (site, citation) = study();
+    site.sh("entail backup before; cp home/keys/entail.key old.key");
+    site.ok(&format!("{REDACT} --yes"));
+    site.ok("flush");
+    site.sh("rm -r home/catalogue; entail restore before");
+    assert_withdrawn(&site, &citation);
+    site.sh("rm -r home/catalogue home/keys/*; cp old.key home/keys/entail.key; entail rescue");
+    assert_withdrawn(&site, &citation);
+}
+
+#[test]
+fn once_an_approver_is_enrolled_it_needs_that_signature() {
+    let (site, citation) = study();
+    site.sh("echo a long enough phrase > phrase");
+    let site = site.with_env("ENTAIL_PASSPHRASE_FILE", "phrase");
+    site.sh("entail key protect; entail key approver add $(entail key approver new second.key)");
+    site.fails(&format!("{REDACT} --yes"), "approve");
+    let approve = |line: &str| {
+        let id =
+            site.run(&format!("{line} --json")).json()["order"]["id"].as_str().unwrap().to_owned();
+        site.ok(&format!("key approve {id} --key second.key")).text()
+    };
+    let other = approve("redact data --prefix kept --authority protocol-9");
+    site.run(&format!("{REDACT} --yes --approval {other}")).exits(1);
+    site.assert_intact();
+    site.ok(&format!("{REDACT} --yes --approval {}", approve(REDACT)));
+    assert_withdrawn(&site, &citation);
+    site.ok("redactions").prints("approved by");
+}
+
+#[test]
+fn a_recall_that_waits_for_the_vault_does_not_deliver_what_is_withdrawn_meanwhile() {
+    let (site, _) = study();
+    site.sh(
+        "for n in 1 2 3; do entail library export E0000${n}L9; entail sim take E0000${n}L9; done",
+    );
+    let (planner, _node) = Planner::with_node(&site, "http");
+    let recall = site.start(&format!("recall data@1 out --planner {}", planner.url));
+    wait_until(|| {
+        planner.bash("entail status --json").json()["pick_list"] != serde_json::json!([])
+    });
+    planner.sh(&format!("entail {REDACT} --yes"));
+    site.sh("for n in 1 2 3; do entail sim insert E0000${n}L9; done");
+    recall.finish();
+    assert_eq!(site.sh("find out -type f"), "out/kept\n");
+    assert!(!each(&site.json("job list"), "state").contains(&"running"));
+}
