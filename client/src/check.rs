@@ -13,7 +13,7 @@ use crate::{
     content::Hasher,
     in_parallel,
     tree::Tree,
-    walk::{Met, PRIVATE, Presence, Walk},
+    walk::{Base, Met, PRIVATE, Presence, Walk},
 };
 
 const ROUND_ENTRIES: usize = 100_000;
@@ -45,8 +45,8 @@ pub fn check(
     };
     drop(client.planner.entries(&Source::Version(head), &Selector::default())?);
     let (missing, skipped, mut report) = (Notes::default(), Notes::default(), Checked::default());
-    let known = client.planner.known(onto, &scope.under)?;
-    let mut walk = Walk::new(tree.clone(), scope, known, &missing, &skipped)?.peekable();
+    let base = Base { of: Some((client.planner, onto)), wants_gone: false };
+    let mut walk = Walk::new(tree.clone(), scope, base, &missing, &skipped)?.peekable();
     let mut recall = client.planner.recall(Urgency::Prompt)?;
     recall.shun_damage();
     while walk.peek().is_some() {

@@ -24,9 +24,7 @@ pub fn compare(source: &Path, copy: &Path, scope: &Scope) -> Result<Vec<Note>> {
     let (mut trees, differences, skipped) =
         ([open(source)?, open(copy)?], Notes::default(), Notes::default());
     let mut buffers = [Vec::new(), Vec::new()];
-    for met in
-        Walk::new(trees[0].clone(), scope, Box::new(std::iter::empty()), &differences, &skipped)?
-    {
+    for met in Walk::new(trees[0].clone(), scope, Default::default(), &differences, &skipped)? {
         let Met { source, presence: Presence::Here(stat), .. } = met? else { continue };
         match difference(&mut trees, &mut buffers, &source, &stat) {
             Ok(None) => {}

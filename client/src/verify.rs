@@ -66,9 +66,7 @@ pub fn verify(
         (present.collect(), Notes::default(), Scope::default());
     let (withdrawn, (queue, met)) =
         ((certificate.leaves.len() - unmet.len()) as u64, flume::unbounded());
-    for found in
-        Walk::new(tree.clone(), &scope, Box::new(std::iter::empty()), &problems, &problems)?
-    {
+    for found in Walk::new(tree.clone(), &scope, Default::default(), &problems, &problems)? {
         let Met { source, presence: Presence::Here(stat), .. } = found? else { continue };
         match unmet.remove(source.to_string().as_str()) {
             Some(leaf) if stat.kind != FileType::Directory => {

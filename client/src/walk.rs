@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use entail_api::{Known, Result, Sorted, failed, parse_path};
+use entail_api::{Known, Onto, Planner, Result, Sorted, failed, parse_path};
 use entail_codec::entry::{EntryPath, Escaped, Kind};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::{Dir, FileType};
@@ -17,6 +17,28 @@ use serde::{Deserialize, Serialize};
 use crate::{Notes, attributes::Stat, tree::Tree};
 
 pub const PRIVATE: &str = "it is Entail's own";
+
+/// Finding a path afresh costs about as much as passing over this many.
+const PASSED_BEFORE_SEEKING: usize = 1024;
+
+/// What a source is compared with, if anything.
+#[derive(Default)]
+pub struct Base<'a> {
+    pub of: Option<(&'a dyn Planner, &'a Onto)>,
+    /// Whether to meet the paths that are [`Presence::Gone`]. Otherwise they cost next to nothing.
+    pub wants_gone: bool,
+}
+
+impl Base<'_> {
+    fn from(&self, under: &EntryPath, source: &EntryPath) -> Result<Peekable<Sorted<Known>>> {
+        let known =
+            self.of.map(|(planner, onto)| planner.known(onto, under, &under.join(&source.0)));
+        Ok(known
+            .transpose()?
+            .map_or_else(|| Box::new(std::iter::empty()) as _, prefetch)
+            .peekable())
+    }
+}
 
 /// Which part of a folder a job covers, and where that goes in the collection.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,6 +125,7 @@ pub struct Walk<'a> {
     ahead: Option<Step>,
     /// To follow `ahead`: its content is unknown.
     closed_folder: Option<EntryPath>,
+    base: Base<'a>,
     known: Peekable<Sorted<Known>>,
     /// The last path whose content is unknown, and the last that is not a folder.
     unknown: Option<EntryPath>,
@@ -115,7 +138,7 @@ impl<'a> Walk<'a> {
     pub fn new(
         mut tree: Tree,
         scope: &'a Scope,
-        known: Sorted<Known>,
+        base: Base<'a>,
         problems: &'a Notes,
         skipped: &'a Notes,
     ) -> Result<Self> {
@@ -146,7 +169,8 @@ impl<'a> Walk<'a> {
             stack: vec![(EntryPath::default(), vec![Vec::new()])],
             ahead: None,
             closed_folder: None,
-            known: prefetch(known).peekable(),
+            known: base.from(&scope.under, &EntryPath::default())?,
+            base,
             unknown: None,
             not_folder: None,
             problems,
@@ -253,6 +277,7 @@ impl<'a> Walk<'a> {
         };
         let presence = match () {
             () if within(&self.not_folder) => Presence::Displaced,
+            () if !self.base.wants_gone => return None,
             () if within(&self.unknown) || self.listed.is_some() || excluded() => return None,
             () => Presence::Gone,
         };
@@ -267,6 +292,7 @@ impl Iterator for Walk<'_> {
         let start = self.scope.under.0.len() + usize::from(!self.scope.under.0.is_empty());
         let relative =
             |known: &Known| EntryPath(known.path.0.get(start..).unwrap_or_default().to_vec());
+        let mut passed = 0;
         loop {
             self.ahead = self.ahead.take().or_else(|| self.step());
             let known_path = match self.known.peek() {
@@ -293,6 +319,16 @@ impl Iterator for Walk<'_> {
                     let known = self.known.next()?.ok()?;
                     if let Some(met) = self.only_known(known_path?, known) {
                         return Some(Ok(met));
+                    } else if self.base.wants_gone {
+                        continue;
+                    }
+                    let (Step::Found(path, _) | Step::Unknown(path)) = self.ahead.as_ref()?;
+                    passed += 1;
+                    if passed == PASSED_BEFORE_SEEKING {
+                        match self.base.from(&self.scope.under, path) {
+                            Ok(known) => (self.known, passed) = (known, 0),
+                            Err(error) => return Some(Err(error)),
+                        }
                     }
                 }
             }
@@ -304,8 +340,9 @@ impl Iterator for Walk<'_> {
 pub fn prefetch<T: Send + 'static>(mut items: Sorted<T>) -> Sorted<T> {
     let (batches, ready) = flume::bounded(4);
     std::thread::spawn(move || {
-        loop {
-            let batch: Vec<_> = items.by_ref().take(512).collect();
+        // The first batches are short, in case few are wanted.
+        for length in [16, 32, 64, 128, 256].into_iter().chain(std::iter::repeat(512)) {
+            let batch: Vec<_> = items.by_ref().take(length).collect();
             if batch.is_empty() || batches.send(batch).is_err() {
                 return;
             }

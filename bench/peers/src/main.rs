@@ -45,9 +45,11 @@ enum Benchmark {
     Control,
     /// Scrub and repair on one core, beside a plain loop
     Upkeep,
+    /// The same on real-time drives
+    PacedUpkeep,
     /// The modelled drive-hours to rebuild a full cartridge
     Rebuild,
-    /// Commits, diffs, extracts and redactions among millions of files. Needs 1.2 GiB for each
+    /// Commits, diffs, extracts and redactions among millions of files. Needs 18 GiB
     Catalogue,
     /// Archive and recall of large files, beside restic and age with tar
     Large,
@@ -79,6 +81,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Crowd => service::crowd(bench),
             Benchmark::Control => service::control(bench),
             Benchmark::Upkeep => node::upkeep(bench),
+            Benchmark::PacedUpkeep => node::paced_upkeep(bench),
             Benchmark::Rebuild => rebuild::run(),
             Benchmark::Catalogue => catalogue::run(bench, cli.millions),
             Benchmark::Large => tools::large(bench),

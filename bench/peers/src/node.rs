@@ -356,3 +356,31 @@ pub fn upkeep(bench: &Bench) -> Result<()> {
         Ok(ask(&session.planner, &Repair::default(), &Call::default()).map(drop)?)
     })
 }
+
+pub fn paced_upkeep(bench: &Bench) -> Result<()> {
+    heading(PACED);
+    let mut config = Config::default();
+    config.stage.size.0 = 3 * EACH_BYTES;
+    let rig = Rig::new(bench, &config, 3, real_time())?;
+    rig.archive(2 * EACH_BYTES)?;
+    // A repair reads, writes and reads back, one after another.
+    let measure = |what: &str, turns: f64, work: &(dyn Fn(&Session) -> Result<()> + Sync)| {
+        let before = rig.tallies();
+        let (wall_s, cpu_s) =
+            on_one_core(|| rig.session().and_then(|session| clocked(|| work(&session))))?;
+        let rate = |before: &Tally, after: &Tally| {
+            ((after.read_bytes - before.read_bytes).min(EACH_BYTES), wall_s / turns)
+        };
+        let note = format!("{:.0}% of the core", 100.0 * cpu_s / wall_s);
+        streaming(what, 2, &before, &rig.tallies(), rate, &note);
+        anyhow::Ok(())
+    };
+    measure("`scrub`", 1.0, &|session| {
+        Ok(ask(&session.planner, &Scrub::default(), &Call::default()).map(drop)?)
+    })?;
+    rig.make_room(4, EACH_BYTES * 9 / 8)?;
+    rig.lose_a_data_cartridge()?;
+    measure("`repair`", 3.0, &|session| {
+        Ok(ask(&session.planner, &Repair::default(), &Call::default()).map(drop)?)
+    })
+}

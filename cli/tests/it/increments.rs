@@ -150,3 +150,20 @@ fn a_recall_takes_a_prefix_or_globs() {
     }
     site.fails("recall data out --prefix su", "matches");
 }
+
+#[test]
+fn a_few_files_are_placed_rightly_among_many_that_the_source_lacks() {
+    let site = Site::new();
+    site.sh(
+        "mkdir src/{a,b,c}; touch src/{a,b,c}/{0000..2999}; entail archive src data; cp -a src all",
+    );
+    site.sh(
+        "rm -r src/*; mkdir src/{a,c}; echo 1 > src/a/2500; echo 2 > src/b; echo 3 > src/c/2900",
+    );
+    let report = site.json("archive src data");
+    assert_eq!(
+        [&report["added_files"], &report["updated_files"], &report["deleted_files"]],
+        [1, 2, 3000]
+    );
+    site.sh("rm -r all/b; cp -a src/. all; entail recall data out; diff -r all out");
+}

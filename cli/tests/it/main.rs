@@ -18,6 +18,7 @@ mod output;
 mod pipes;
 mod postgresql;
 mod refusals;
+mod released;
 mod service;
 mod site;
 mod upkeep;

@@ -33,7 +33,7 @@ fn doctor_checks_the_host_and_says_how_to_mend_what_fails() {
 fn a_cartridge_leaves_and_returns_through_the_mail_slots() {
     let site = Site::new().archived();
     let barcode = &site.holders("a")[0];
-    let place = || site.json(&format!("cartridge show {barcode}"))["cartridge"]["place"].clone();
+    let place = || site.json(&format!("cartridge show {barcode}"))["place"].clone();
     site.ok("library inventory --rescan").prints(barcode);
     site.ok(&format!("library export {barcode}"));
     assert_eq!(place(), "mail_slot");

@@ -124,5 +124,6 @@ fn a_large_file_that_changes_stores_only_what_changed() {
     site.assert_intact();
     assert!(site.ok("cat data@1 log").out == site.read("first"));
     assert_eq!(site.json("archive src data --unit first")["sent_bytes"], 0);
-    assert_eq!(site.json("archive src data --unit other")["sent_bytes"], 10 * MIB + 10);
+    site.sh("echo more >> src/log");
+    assert_eq!(site.json("archive src data --unit other")["sent_bytes"], 10 * MIB + 15);
 }

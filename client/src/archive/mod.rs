@@ -36,7 +36,7 @@ use crate::{
     attributes::Stat,
     in_parallel, join,
     tree::Tree,
-    walk::{Met, Presence, Walk},
+    walk::{Base, Met, Presence, Walk},
 };
 
 const BATCH_ENTRIES: usize = 512;
@@ -200,8 +200,7 @@ impl Job<'_> {
             let Met { source, presence, known } = met?;
             let committed = known.as_ref().and_then(|known| Some(&known.committed.as_ref()?.1));
             let Presence::Here(stat) = presence else {
-                let asked = self.options.mirror || matches!(presence, Presence::Displaced);
-                if asked && committed.is_some_and(|entry| entry.kind != Kind::Deleted) {
+                if committed.is_some_and(|entry| entry.kind != Kind::Deleted) {
                     would_delete |= committed.is_some_and(|entry| entry.kind != Kind::Directory);
                     emit(Task {
                         source,
@@ -329,7 +328,7 @@ impl Job<'_> {
 fn check_folders_above(client: Client<'_>, onto: &Onto, path: &EntryPath) -> Result<()> {
     let (collection, mut above) = (&onto.collection, EntryPath(path.split().0.to_vec()));
     while !above.0.is_empty() {
-        let first = client.planner.known(onto, &above)?.next().transpose()?;
+        let first = client.planner.known(onto, &above, &above)?.next().transpose()?;
         let entry = first.and_then(|known| known.committed).map(|(_, entry)| entry);
         if entry.is_some_and(|entry| {
             entry.path == above && matches!(entry.kind, Kind::File(_) | Kind::Symlink(_))
@@ -367,8 +366,9 @@ pub fn archive(
     let onto = &options.onto(collection);
     let commit = (!options.dry_run).then(|| options.begin(client, onto)).transpose()?;
     check_folders_above(client, onto, &options.scope.under)?;
-    let (known, skipped) = (client.planner.known(onto, &options.scope.under)?, Notes::default());
-    let walk = Walk::new(tree.clone(), &options.scope, known, &job.problems, &skipped)?;
+    let (base, skipped) =
+        (Base { of: Some((client.planner, onto)), wants_gone: options.mirror }, Notes::default());
+    let walk = Walk::new(tree.clone(), &options.scope, base, &job.problems, &skipped)?;
     let mut report = match &commit {
         Some(commit) => job.send(walk, &tree, &**commit)?,
         None => job.dry_run(walk)?,

@@ -29,7 +29,7 @@ pub fn archive_stream(
     let commit = options.begin(client, onto)?;
     check_folders_above(client, onto, &path)?;
     let mut old = None;
-    for known in client.planner.known(onto, &path)? {
+    for known in client.planner.known(onto, &path, &path)? {
         match known?.committed {
             Some((ordinal, entry)) if entry.path == path && entry.kind != Kind::Directory => {
                 old = Some((ordinal, entry))

@@ -56,26 +56,22 @@ impl Model {
         self.heads.insert(branch.to_owned(), number);
     }
 
-    /// Writes or deletes one path. No content is ever written twice.
+    /// Makes `path` the only file of its folder. No content is ever written twice.
     fn commit(
         &mut self,
         rig: &Rig,
         branch: &str,
         parent: Option<u64>,
         path: &str,
-        content: Option<Vec<u8>>,
+        content: Vec<u8>,
     ) {
         let (folder, head) = (rig.scratch(), self.heads.get(branch).copied());
         let base = parent.or(head);
         let mut files = base.map(|base| self.versions[&base].clone()).unwrap_or_default();
         let (name, leaf) = path.split_once('/').unwrap();
-        match content {
-            Some(bytes) => fs::write(folder.path().join(leaf), &bytes)
-                .map(|()| files.insert(path.into(), bytes))
-                .unwrap(),
-            None if files.contains_key(path) => files.remove(path),
-            None => return,
-        };
+        fs::write(folder.path().join(leaf), &content).unwrap();
+        files.retain(|other, _| !other.starts_with(&format!("{name}/")));
+        files.insert(path.into(), content);
         let mut options = ArchiveOptions {
             mirror: true,
             parent,
@@ -94,11 +90,7 @@ impl Model {
             Err(Error::Conflict(lost)) => {
                 assert_eq!((Some(lost.head), base != head), (head, true));
                 let moved = changes(&self.versions[&base.unwrap()], &self.versions[&lost.head]);
-                assert!(
-                    !moved.contains_key(path)
-                        || lost.paths.iter().any(|named| named == path)
-                        || !files.contains_key(path)
-                );
+                assert!(!moved.contains_key(path) || lost.paths.iter().any(|named| named == path));
                 self.add(lost.kept_as, &lost.kept_on, base.as_slice(), files);
             }
             Err(other) => panic!("{other}"),
@@ -154,24 +146,24 @@ fn random_histories_hold_what_the_model_says() {
         eprintln!("seed {seed}");
         let (mut rig, mut model, random) =
             (Rig::new(), Model::default(), &mut SmallRng::seed_from_u64(seed));
-        model.commit(&rig, "main", None, "first/file", Some(vec![1]));
+        model.commit(&rig, "main", None, "first/file", vec![1]);
         for step in 0..60 {
             let branch = model.heads.keys().choose(random).unwrap().clone();
             let [one, other] = [(); 2].map(|()| *model.versions.keys().choose(random).unwrap());
             let (path, content) = (
-                format!("{}/file", random.random_range(0..10)),
+                format!("{}/{}-file", random.random_range(0..8), random.random_range(0..2)),
                 format!("step {step}").into_bytes(),
             );
             let choice = random.random_range(0..20);
             eprintln!("step {step}: {choice} on {branch}, {path}, versions {one} and {other}");
             match choice {
-                0..9 => model.commit(&rig, &branch, None, &path, (choice > 1).then_some(content)),
+                0..9 => model.commit(&rig, &branch, None, &path, content),
                 9 => model.commit(
                     &rig,
                     "main",
                     model.ancestry[&model.heads["main"]].iter().copied().choose(random),
                     &path,
-                    Some(content),
+                    content,
                 ),
                 10..12 => {
                     ask::<OpenBranch>(

@@ -4,7 +4,7 @@ use std::fs;
 
 use entail_api::verbs::{AskShape, Freeze, Gc, Import, Repack, Repacked, Status};
 use entail_client::ArchiveOptions;
-use entail_sim::{CartridgeKind, Effect, Injection};
+use entail_sim::CartridgeKind;
 use entail_wave::Barcode;
 use serde_json::json;
 
@@ -68,11 +68,10 @@ fn a_released_cartridge_is_used_again_once_it_has_a_new_label() {
 }
 
 #[test]
-fn nothing_is_released_until_its_copy_has_verified() {
+fn nothing_is_released_that_there_was_no_room_to_copy() {
     let rig = Rig::with(|_, spec| spec.cartridges = 4);
     rig.archive_sample("a");
-    let verb = Repack { barcodes: vec![Barcode(barcode(1))], ..Repack::default() };
-    rig.inject(Injection::now(Effect::UnreadableBlock { block: Some(3) }).on_cartridge(&barcode(4)));
+    let verb = Repack { barcodes: rig.used(), ..Repack::default() };
     assert!(rig.try_ask(verb).is_err());
     assert_eq!(rig.in_state("released"), [""; 0]);
     assert!(rig.label(&Barcode(barcode(1)), true).is_err());

@@ -35,8 +35,8 @@ pub type Sorted<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 pub trait Planner: Send + Sync {
     fn entries(&self, source: &Source, selector: &Selector) -> Result<(Version, Sorted<Entry>)>;
 
-    /// All that a commit could build on, at `under` and below. The collection need not exist.
-    fn known(&self, onto: &Onto, under: &EntryPath) -> Result<Sorted<Known>>;
+    /// All that a commit could build on, at `under` and below, and not before `from`. The collection need not exist.
+    fn known(&self, onto: &Onto, under: &EntryPath, from: &EntryPath) -> Result<Sorted<Known>>;
 
     /// Starts on the next version, once any other commit to the branch has ended.
     fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>>;

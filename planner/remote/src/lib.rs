@@ -56,8 +56,12 @@ impl Planner for Remote {
         Ok((version, listing(self.0.handle(id))))
     }
 
-    fn known(&self, onto: &Onto, under: &EntryPath) -> Result<Sorted<Known>> {
-        Ok(listing(self.0.handle(self.0.ask(&Ask::Known(onto.clone(), under.clone()))?)))
+    fn known(&self, onto: &Onto, under: &EntryPath, from: &EntryPath) -> Result<Sorted<Known>> {
+        Ok(listing(self.0.handle(self.0.ask(&Ask::Known(
+            onto.clone(),
+            under.clone(),
+            from.clone(),
+        ))?)))
     }
 
     fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>> {

@@ -65,7 +65,7 @@ pub struct Admission {
 pub enum Ask {
     /// And with the version.
     Entries(Source, Selector),
-    Known(Onto, EntryPath),
+    Known(Onto, EntryPath, EntryPath),
     /// And with the terms.
     Begin(Onto, CommitOptions),
     Recall(Urgency),

@@ -32,10 +32,10 @@ pub fn answer(leader: &Leader, session: &Session, body: &[u8]) -> Result<Vec<u8>
             let (version, entries) = planner.entries(&source, &selector)?;
             encode(&(session.add(Handle::Entries(entries.into()))?, version))
         }
-        Ask::Known(onto, under) => {
+        Ask::Known(onto, under, from) => {
             let may = |right| grant.demand(right, Some(&onto.collection));
             may(Right::Read).or_else(|_| may(Right::Write))?;
-            encode(&session.add(Handle::Known(planner.known(&onto, &under)?.into()))?)
+            encode(&session.add(Handle::Known(planner.known(&onto, &under, &from)?.into()))?)
         }
         Ask::Begin(onto, mut options) => {
             grant.demand(Right::Write, Some(&onto.collection))?;

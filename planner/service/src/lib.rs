@@ -178,8 +178,8 @@ impl Planner for Service {
         self.0.entries(source, selector, &EntryPath::default())
     }
 
-    fn known(&self, onto: &Onto, under: &EntryPath) -> Result<Sorted<Known>> {
-        commit::known(&self.0, onto, under)
+    fn known(&self, onto: &Onto, under: &EntryPath, from: &EntryPath) -> Result<Sorted<Known>> {
+        commit::known(&self.0, onto, under, from)
     }
 
     fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>> {

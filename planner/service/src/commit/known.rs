@@ -12,7 +12,12 @@ use crate::{
 };
 
 /// A version's entries, with what commits that were cut short have left on tape.
-pub fn known(shared: &Arc<Shared>, onto: &Onto, under: &EntryPath) -> Result<Sorted<Known>> {
+pub fn known(
+    shared: &Arc<Shared>,
+    onto: &Onto,
+    under: &EntryPath,
+    from: &EntryPath,
+) -> Result<Sorted<Known>> {
     let store = &shared.store;
     let runs = history::base(store, onto)?.map(|base| base.root.runs).unwrap_or_default();
     let (mut all, shadows) = (Merge::readers(store, &runs)?, Shadows::load(store, &runs)?);
@@ -23,7 +28,7 @@ pub fn known(shared: &Arc<Shared>, onto: &Onto, under: &EntryPath) -> Result<Sor
         all.push(Reader::new(store, draft.id, None)?);
     }
     let (mut merge, mut locator, under) =
-        (Merge::new(all, under)?, Locator::new(store.clone()), under.clone());
+        (Merge::new(all, under.max(from))?, Locator::new(store.clone()), under.clone());
     Ok(Box::new(std::iter::from_fn(move || {
         let mut known = Known::default();
         // One draft's checkpoints, as far as they are on tape with no gap.

@@ -221,15 +221,14 @@ impl Search<'_> {
         let (mut picker, before) = (Picker::new(self.store)?, self.objects.len());
         let hashes: HashSet<_> =
             self.objects.keys().map(|&leaf| Hint::Object(leaf).hash()).collect();
-        let mut reached = (None, 0);
-        for (run, start) in hashes.into_iter().flat_map(|hash| hints.find(hash)).sorted() {
-            let seen = if reached.0 == Some(run) { reached.1 } else { 0 };
-            let unseen = |at: u64| at >= seen && !self.places.contains(&(run, at));
-            for held in picker.between(run, start..start + Hints::REACH, unseen)? {
-                let parts = held.entry.content().into_iter().flat_map(|content| &content.parts);
-                parts.for_each(|part| _ = self.objects.remove(&part.leaf));
-            }
-            reached = (Some(run), start + Hints::REACH);
+        let places = hashes.into_iter().flat_map(|hash| hints.find(hash));
+        for (run, start) in places.filter(|place| !self.places.contains(place)).sorted().dedup() {
+            let held = picker.at(run, start)?;
+            let parts = held
+                .iter()
+                .filter_map(|held| held.entry.content())
+                .flat_map(|content| &content.parts);
+            parts.for_each(|part| _ = self.objects.remove(&part.leaf));
         }
         Ok((before - self.objects.len()) as u64)
     }

@@ -18,7 +18,7 @@ use entail_codec::{
 use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
 
-use super::{PAGE_BYTES, Reader};
+use super::Reader;
 use crate::{
     Store,
     catalogue::Db,
@@ -26,19 +26,42 @@ use crate::{
 };
 
 /// A hint is a hash, and this many bits of position within its segment.
-const POSITION_BITS: u32 = 24;
+const POSITION_BITS: u32 = 26;
 const POSITION: u64 = (1 << POSITION_BITS) - 1;
 /// Shorter segments are searched as one.
 const LONG_SEGMENT_HINTS: usize = 4096;
-const MAX_CACHED_HINTS: usize = 64 << 20;
+const MAX_CACHED_HINTS: usize = 128 << 20;
 
-type Segment = Arc<Vec<u64>>;
+/// Sorted hints, and where those with each value of the top bits start.
+pub struct Sorted {
+    hints: Vec<u64>,
+    shift: u32,
+    starts: Vec<u32>,
+}
+
+type Segment = Arc<Sorted>;
+
+impl Sorted {
+    fn new(hints: Vec<u64>) -> Segment {
+        let bits = (hints.len() / 8).max(2).ilog2();
+        let (shift, mut starts) = (u64::BITS - bits, vec![0; (1 << bits) + 1]);
+        hints.iter().for_each(|hint| starts[(hint >> shift) as usize + 1] += 1);
+        (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
+        Arc::new(Self { hints, shift, starts })
+    }
+
+    /// Those that start as `hash` does, from the first that is not less.
+    fn from(&self, hash: u64) -> &[u64] {
+        let top = (hash >> self.shift) as usize;
+        let near = &self.hints[self.starts[top] as usize..self.starts[top + 1] as usize];
+        &near[near.partition_point(|&hint| hint < hash)..]
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Hint<'a> {
     Content(Probe),
     Unit(&'a str),
-    /// It leads to an entry from which those that may have the object lie within [`Hints::REACH`].
     Object(Leaf),
 }
 
@@ -47,8 +70,7 @@ impl Hint<'_> {
         let Probe(hash) = match self {
             Self::Content(probe) => probe,
             Self::Unit(unit) => Probe::new(0, b"unit", Some(unit)),
-            // Neighbouring entries have neighbouring objects, so one hint serves many.
-            Self::Object(leaf) => Probe::new(0, &(leaf.path() >> 8).to_le_bytes(), None),
+            Self::Object(leaf) => Probe::new(0, &leaf.path().to_le_bytes(), None),
         };
         hash & !POSITION
     }
@@ -76,7 +98,7 @@ impl HintCache {
         if *count > MAX_CACHED_HINTS {
             (*runs, *count) = Default::default();
         }
-        *count += segments.iter().map(|segment| segment.len()).sum::<usize>();
+        *count += segments.iter().map(|segment| segment.hints.len()).sum::<usize>();
         runs.insert(run, segments.to_vec());
     }
 }
@@ -85,7 +107,7 @@ fn build(store: &Arc<Store>, run: RunId, segment: usize) -> Result<Vec<u64>> {
     let first = (segment as u64) << POSITION_BITS;
     let page = store.catalogue.db().page_at(run, first as i64)?.map_or(0, |(page, _)| page as u64);
     let (mut reader, mut hints) = (Reader::new(store, run, None)?.starting_at(page), Vec::new());
-    let (mut hinted, mut last_unit) = (HashMap::new(), (String::new(), 0));
+    let mut last_unit = (String::new(), 0);
     while let Some(held) = reader.next()?.filter(|held| held.start <= first | POSITION) {
         let Some(position) = held.start.checked_sub(first) else { continue };
         hints.extend(Hint::probes(&held.entry).map(|probe| Hint::Content(probe).hash() | position));
@@ -95,15 +117,12 @@ fn build(store: &Arc<Store>, run: RunId, segment: usize) -> Result<Vec<u64>> {
             }
             hints.push(last_unit.1 | position);
         }
-        for part in held.entry.content().iter().flat_map(|content| &content.parts) {
-            let reached = hinted.entry(part.leaf.path() >> 8).or_insert(0);
-            if position >= *reached {
-                *reached = position + Hints::REACH;
-                hints.push(Hint::Object(part.leaf).hash() | position);
-            }
-        }
+        let parts = held.entry.content().into_iter().flat_map(|content| &content.parts);
+        hints.extend(parts.map(|part| Hint::Object(part.leaf).hash() | position));
     }
     hints.sort_unstable();
+    hints.dedup();
+    hints.shrink_to_fit();
     Ok(hints)
 }
 
@@ -123,8 +142,6 @@ pub struct Hints {
 }
 
 impl Hints {
-    pub const REACH: u64 = PAGE_BYTES as u64;
-
     /// Loads a run's segments, and makes those that are missing.
     pub fn prepare(store: &Arc<Store>, run: RunId) -> Result<Vec<Segment>> {
         if let Some(segments) = store.hints.0.lock().0.get(&run) {
@@ -137,7 +154,7 @@ impl Hints {
             if let Some(bytes) =
                 sealed.map(|sealed| unseal::<ByteBuf>(&tree, &sealed)).transpose()?.flatten()
             {
-                return Ok(Arc::new(
+                return Ok(Sorted::new(
                     bytes.as_chunks().0.iter().map(|&hint| u64::from_le_bytes(hint)).collect(),
                 ));
             }
@@ -150,7 +167,7 @@ impl Hints {
                     .any(|&(at, leaf)| at == segment && tree.is_live(leaf));
                 if made { Ok(()) } else { save(store, db, run, segment, &hints) }
             })?;
-            Ok(Arc::new(hints))
+            Ok(Sorted::new(hints))
         };
         let segments =
             (0..bytes.div_ceil(POSITION + 1) as usize).map(load).collect::<Result<Vec<_>>>()?;
@@ -165,10 +182,10 @@ impl Hints {
         for (at, run) in runs.into_iter().enumerate() {
             let segments = Self::prepare(store, run)?;
             for (number, segment) in segments.iter().enumerate() {
-                if segment.len() < LONG_SEGMENT_HINTS {
+                if segment.hints.len() < LONG_SEGMENT_HINTS {
                     hints
                         .short
-                        .extend(segment.iter().map(|&hint| (hint, at as u32, number as u32)));
+                        .extend(segment.hints.iter().map(|&hint| (hint, at as u32, number as u32)));
                 } else {
                     hints.long.push((at, number));
                 }
@@ -189,8 +206,7 @@ impl Hints {
         let short = self.short[self.short.partition_point(|short| short.0 < hash)..].iter();
         let short = short.take_while(move |short| alike(short.0));
         let long = self.long.iter().flat_map(move |&(run, number)| {
-            let segment = &self.runs[run].1[number];
-            let rest = segment[segment.partition_point(|&hint| hint < hash)..].iter();
+            let rest = self.runs[run].1[number].from(hash).iter();
             rest.take_while(move |&&hint| alike(hint))
                 .map(move |&hint| (hint, run as u32, number as u32))
         });
@@ -219,10 +235,10 @@ impl Hints {
             while dropped.next_if(|next| next < hint).is_some() {}
             dropped.peek() != Some(hint)
         };
-        let kept = Vec::from_iter(segments[segment].iter().copied().filter(stays));
+        let kept = Vec::from_iter(segments[segment].hints.iter().copied().filter(stays));
         save(store, db, run, segment, &kept)?;
         if let Some(cached) = store.hints.0.lock().0.get_mut(&run) {
-            cached[segment] = Arc::new(kept);
+            cached[segment] = Sorted::new(kept);
         }
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
-    ops::Range,
     sync::Arc,
 };
 
@@ -236,31 +235,6 @@ impl Picker {
     /// The same, in a page that is at hand.
     pub fn within(&mut self, page: &[u8], mut start: usize) -> Result<Option<Held>> {
         self.opener.open(0, page, &mut start)
-    }
-
-    /// Those that start in `starts`, the first of which is where one does, and are `wanted`.
-    pub fn between(
-        &mut self,
-        run: RunId,
-        starts: Range<u64>,
-        wanted: impl Fn(u64) -> bool,
-    ) -> Result<Vec<Held>> {
-        let (mut found, mut start) = (Vec::new(), starts.start);
-        let last_page = self.store.catalogue.db().last_page(run)?;
-        loop {
-            let page = self.page(run, start)?;
-            let mut rest = &page.1[(start - page.0 as u64) as usize..];
-            while !rest.is_empty() && start < starts.end {
-                if wanted(start) {
-                    found.extend(self.opener.open(start as i64, rest, &mut 0)?);
-                }
-                entail_codec::take::<SealedEntry<'_>>(&mut rest).map_err(damaged)?;
-                start = page.0 as u64 + (page.1.len() - rest.len()) as u64;
-            }
-            if start >= starts.end || page.0 == last_page {
-                return Ok(found);
-            }
-        }
     }
 
     /// Its record, whether or not its key is gone.
