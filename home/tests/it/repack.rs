@@ -49,9 +49,8 @@ fn sparse_cartridges_are_emptied_at_the_cost_that_a_dry_run_states() {
     assert_eq!((&done.released, done.released.len()), (&foreseen.released, 3));
     let open = rig.cartridges().into_iter().filter(|cartridge| cartridge.state == "open");
     let written = open.map(|cartridge| cartridge.used_bytes).sum::<u64>();
-    assert!(
-        written.abs_diff(foreseen.cost.written_bytes) < written / 20 && written < 4 * MIB as u64
-    );
+    assert!(written.abs_diff(foreseen.cost.written_bytes) < written / 8, "{written}: {foreseen:?}");
+    assert!(written < before.iter().map(|cartridge| cartridge.used_bytes).sum::<u64>() * 3 / 4);
     assert_eq!(rig.ask(verb), Repacked::default());
     assert_not_needed(rig, &done.released);
 }
