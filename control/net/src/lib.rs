@@ -6,6 +6,7 @@
 
 mod authority;
 mod client;
+mod description;
 mod guard;
 mod identity;
 mod problem;
@@ -15,6 +16,7 @@ pub mod systemd;
 
 pub use authority::{Authority, Issued, KeyRequest, provide};
 pub use client::{CallError, Client};
+pub use description::widen_unsigned;
 pub use guard::{Caller, Limits};
 pub use identity::{Identity, Peer, Role, Trust};
 pub use problem::Problem;

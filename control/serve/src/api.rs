@@ -79,7 +79,9 @@ static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
             responses.for_each(|all| _ = all.insert("default".into(), refusal.clone().into()));
         }
     }
-    api.to_json().expect("it is plain data")
+    let mut api = serde_json::to_value(api).expect("it is plain data");
+    entail_net::widen_unsigned(&mut api);
+    api.to_string()
 });
 
 pub fn router(served: Arc<Served>) -> Router {

@@ -51,7 +51,13 @@ fn cause(error: &CallError) -> Option<Error> {
 }
 
 fn explain(error: CallError) -> Error {
-    cause(&error).unwrap_or_else(|| failed(error))
+    match (cause(&error), &error) {
+        (Some(cause), _) => cause,
+        (None, CallError::Unanswered { url, cause }) => failed(format!(
+            "the link to the planner at {url} broke; run the same command again to carry on ({cause})"
+        )),
+        (None, _) => failed(error),
+    }
 }
 
 /// Waits out the limit on the rate of requests, which refuses them before they have any effect.

@@ -147,13 +147,15 @@ pub fn describe() -> Value {
     let refusal = |(status, text): (u16, _)| {
         (status.to_string(), json!({ "description": text, "content": trouble }))
     };
+    let mut schemas = json!(std::collections::BTreeMap::from_iter(it.schemas));
+    entail_net::widen_unsigned(&mut schemas);
     json!({
         "openapi": "3.1.0",
         "info": { "title": "Entail planner", "version": env!("CARGO_PKG_VERSION") },
         "security": [{ "token": [] }],
         "paths": it.paths,
         "components": {
-            "schemas": std::collections::BTreeMap::from_iter(it.schemas),
+            "schemas": schemas,
             "responses": serde_json::Map::from_iter(REFUSALS.map(refusal)),
             "securitySchemes": {
                 "token": { "type": "http", "scheme": "bearer" },

@@ -230,7 +230,9 @@ async fn verb(
     reply
 }
 
-async fn open(Admitted(leader, grant): Admitted) -> Reply<Json<Opened>> {
+/// Any body is read, here and in [`keep`]. Left unread, it can end a connection that the client has
+/// been given no reason to stop using.
+async fn open(Admitted(leader, grant): Admitted, _: Bytes) -> Reply<Json<Opened>> {
     let libraries = Vec::from_iter(leader.fleet.nodes().into_iter().filter_map(|node| node.health));
     Ok(Json(Opened {
         session: leader.sessions.open(grant)?,
@@ -240,7 +242,11 @@ async fn open(Admitted(leader, grant): Admitted) -> Reply<Json<Opened>> {
     }))
 }
 
-async fn keep(Admitted(leader, grant): Admitted, Path(id): Path<String>) -> Reply<Json<Kept>> {
+async fn keep(
+    Admitted(leader, grant): Admitted,
+    Path(id): Path<String>,
+    _: Bytes,
+) -> Reply<Json<Kept>> {
     let (session, timeout) = (leader.sessions.get(&id, &grant)?, leader.sessions.timeout);
     let (started, was_cancelled) = (Instant::now(), session.cancel.is_set());
     session.last_for(timeout);

@@ -7,19 +7,44 @@ use std::{
 };
 
 use entail_api::{
-    Call, Result,
+    Call, Period, Result,
     verbs::{Flush, Repair, Scrub, Status, ask},
 };
 use entail_wave::Cancel;
+use jiff::Timestamp;
 
 use crate::{leader::Leader, length};
 
-/// Before a repair that left damage, or a scrub that found nothing due, is tried again.
-const REST: Duration = Duration::from_hours(1);
+const LONGEST_REST: Duration = Duration::from_hours(1);
+
+/// Spaces out tries that achieve nothing, since each may mount cartridges.
+#[derive(Clone, Copy)]
+struct Backoff {
+    first_rest: Duration,
+    /// The last try, and the rest that it earned.
+    last: Option<(Instant, Duration)>,
+}
+
+impl Backoff {
+    fn try_now(&mut self) -> bool {
+        let rest = match self.last {
+            Some((when, rest)) if when.elapsed() < rest => return false,
+            Some((_, rest)) => 2 * rest,
+            None => self.first_rest,
+        };
+        self.last = Some((Instant::now(), rest.min(LONGEST_REST)));
+        true
+    }
+
+    fn succeeded(&mut self) {
+        self.last = None;
+    }
+}
 
 /// Flushing has a thread to itself, so that an order does not wait for a scrub.
 pub fn start(leader: &Arc<Leader>) -> [JoinHandle<()>; 2] {
-    let (mut left, mut scrubbed) = (None::<(u64, Instant)>, None::<Instant>);
+    let [mut repairs, mut scrubs] =
+        [Backoff { first_rest: length(leader.timing.repair_every), last: None }; 2];
     let flush = |leader: &Leader, call: &Call| {
         if ask(&leader.service, &Status {}, call)?.records_not_on_tape > 0 {
             leader.desk().ask(&Flush {}, call)?;
@@ -27,24 +52,29 @@ pub fn start(leader: &Arc<Leader>) -> [JoinHandle<()>; 2] {
         Ok(())
     };
     let mend = move |leader: &Leader, call: &Call| {
-        let damaged = || ask(&leader.service, &Status {}, call).map(|it| it.fragments_to_repair);
-        let found = damaged()?;
-        if found > 0 && left.is_none_or(|(count, when)| count != found || when.elapsed() > REST) {
-            left = Some((found, Instant::now()));
+        let (safety, older_than) =
+            (ask(&leader.service, &Status {}, call)?, leader.timing.scrub_after);
+        if safety.fragments_to_repair == 0 {
+            repairs.succeeded();
+        } else if repairs.try_now() {
             let repaired = leader.desk().ask(&Repair::default(), call)?;
             tracing::info!(repaired.fragments, repaired.beyond_repair, "repaired");
-            left = Some((damaged()?, Instant::now()));
+            if repaired.fragments > 0 {
+                repairs.succeeded();
+            }
         }
-        let older_than = leader.timing.scrub_after;
-        let oldest = ask(&leader.service, &Status {}, call)?.oldest_check;
-        let due = older_than.zip(oldest).is_some_and(|(age, (_, checked))| checked < age.ago());
-        if due && scrubbed.is_none_or(|when| when.elapsed() > REST) {
-            scrubbed = Some(Instant::now());
+        // A scrub counts in whole seconds.
+        let is_due = |(age, (_, checked)): (Period, (_, Timestamp))| {
+            checked.as_second() < age.ago().as_second()
+        };
+        if older_than.zip(safety.oldest_check).is_some_and(is_due) && scrubs.try_now() {
             // One at a time, so that a repair waits for no more than that.
             let scrub = Scrub { older_than, limit: Some(1), ..Scrub::default() };
             for result in leader.desk().ask(&scrub, call)?.0 {
                 tracing::info!(barcode = %result.barcode, result.problem, "scrubbed");
-                scrubbed = scrubbed.filter(|_| result.problem.is_some());
+                if result.problem.is_none() {
+                    scrubs.succeeded();
+                }
             }
         }
         Ok(())
