@@ -1,6 +1,7 @@
 //! The `entail` binary: argument parsing and printing only.
 
 mod archive;
+mod config;
 mod context;
 mod demo;
 mod drive;
@@ -12,6 +13,7 @@ mod labels;
 mod library;
 mod log;
 mod manifest;
+mod manual;
 mod measure;
 mod node;
 mod order;
@@ -22,9 +24,9 @@ mod sim;
 mod token;
 mod verbs;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use context::{Context, Globals, Incomplete};
 
 /// A tape archive. Exit status: 0 done, 1 failed or incomplete, 2 bad usage.
@@ -79,6 +81,16 @@ enum Verb {
     /// Find libraries, and move cartridges in and out
     #[command(subcommand)]
     Library(library::Verb),
+    /// Check entail.toml
+    #[command(subcommand)]
+    Config(config::Verb),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command
+    Manual {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Check that this machine can keep its drives streaming
     Doctor,
     /// Print extents of a cartridge in the quickest reading order
@@ -119,6 +131,9 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Database(verb) => planner::catalogue(context, verb),
         Verb::Drive(verb) => drive::run(context, verb),
         Verb::Library(verb) => library::run(context, verb),
+        Verb::Config(verb) => config::run(context, verb),
+        Verb::Completions { shell } => manual::completions(Cli::command(), shell),
+        Verb::Manual { folder } => manual::pages(Cli::command(), &folder),
         Verb::Doctor => library::doctor(context),
         Verb::Order(args) => order::run(args, json),
         Verb::Bench(Bench::Plant(args)) => entail_plant::run(args, json),
