@@ -48,11 +48,14 @@ impl<'a> Planner<'a> {
         self.http(OWNER).get::<Value>("/healthz").map_or_else(|error| error.status(), |_| Some(200))
     }
 
+    /// `None` unless it leads.
+    pub fn nodes_up(&self) -> Option<usize> {
+        let fleet: Value = self.http(OWNER).get("/v1/fleet").ok()?;
+        Some(fleet["nodes"].as_array()?.iter().filter(|node| node["up"] == true).count())
+    }
+
     pub fn await_nodes(&self, count: usize) {
-        let up = |fleet: Value| {
-            fleet["nodes"].as_array().unwrap().iter().filter(|it| it["up"] == true).count()
-        };
-        wait_until(|| self.http(OWNER).get("/v1/fleet").is_ok_and(|fleet| up(fleet) == count));
+        wait_until(|| self.nodes_up() == Some(count));
     }
 
     fn credential(&self, file: &str) -> Credential {

@@ -3,6 +3,7 @@
 
 mod checksums;
 mod daemons;
+mod database;
 mod directories;
 mod extracts;
 mod increments;
@@ -14,12 +15,15 @@ mod layers;
 mod measuring;
 mod node;
 mod operator;
+mod outages;
 mod output;
 mod pipes;
 mod postgresql;
+mod proxy;
 mod refusals;
 mod released;
 mod service;
+mod settings;
 mod site;
 mod upkeep;
 mod versions;
