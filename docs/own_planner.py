@@ -36,7 +36,9 @@ class Node:
         connection = http.client.HTTPConnection("node.entail")
         connection.sock = dial(self.address, "node.entail", self.context)
         text = None if body is None else json.dumps(body)
-        connection.request(method, path, text, {"entail-epoch": str(self.epoch), "content-type": "application/json"})
+        connection.request(
+            method, path, text, {"entail-epoch": str(self.epoch), "content-type": "application/json"}
+        )
         response = connection.getresponse()
         answer = json.loads(response.read() or "null")
         connection.close()
@@ -83,7 +85,9 @@ class Stream:
 
 def dial(address: str, name: str, context: ssl.SSLContext) -> ssl.SSLSocket:
     host, port = address.rsplit(":", 1)
-    return context.wrap_socket(socket.create_connection((host.strip("[]"), int(port)), 60), server_hostname=name)
+    return context.wrap_socket(
+        socket.create_connection((host.strip("[]"), int(port)), 60), server_hostname=name
+    )
 
 
 def object_key(root: bytes, part: Json) -> bytes:
@@ -96,7 +100,10 @@ def object_key(root: bytes, part: Json) -> bytes:
 def stage(node: Node, root: bytes, content: bytes) -> tuple[Json, list[Json]]:
     """Has the node seal one object. Returns where that lies in its strand, and the strand's tiles."""
     first = "00" * 16
-    tree = {"archive": node.health["archive"]["archive"], "nodes": [{"depth": 0, "first": first, "secret": list(root)}]}
+    tree = {
+        "archive": node.health["archive"]["archive"],
+        "nodes": [{"depth": 0, "first": first, "secret": list(root)}],
+    }
     events = node.run({"ingest": {"lease": {"tree": tree, "first": first, "spent": 0}, "compression": "Off"}})
     stream, parts = Stream(next(events)["ticket"]["ticket"]), []
     for start in range(0, len(content), PUT_BYTES):
@@ -123,14 +130,32 @@ def main(address: str, tls: str, file: str, *barcodes: str) -> None:
         for member, volume in enumerate(volumes)
     ]
     stripes = [{"stripe": stripe, "tiles": [tiles, []]}]
-    *_, outcome = node.run({"write": {"block_size": block_size, "stripes": stripes, "mounts": mounts, "sources": []}})
+    *_, outcome = node.run(
+        {"write": {"block_size": block_size, "stripes": stripes, "mounts": mounts, "sources": []}}
+    )
     node.call("POST", "/v1/release", tiles)
     passes = [each.get("Ok") or sys.exit(each["Err"]["message"]) for each in outcome["written"]["passes"]]
 
-    fragment = {"volume": 0, "block": passes[0]["blocks"][0], "bytes": xorb_bytes, "stripe": stripe_id, "member": 0}
-    piece = {"start": 0, "chunks": part["chunks"], "object": part["object"], "key": list(object_key(root, part))}
+    fragment = {
+        "volume": 0,
+        "block": passes[0]["blocks"][0],
+        "bytes": xorb_bytes,
+        "stripe": stripe_id,
+        "member": 0,
+    }
+    piece = {
+        "start": 0,
+        "chunks": part["chunks"],
+        "object": part["object"],
+        "key": list(object_key(root, part)),
+    }
     piece |= {"tag": 0, "offset": 0, "window": {"start": 0, "end": len(content)}}
-    target = {"stream": 0, "terms": [{"fragment": fragment, "coefficient": 1}], "pieces": [piece], "bytes": None}
+    target = {
+        "stream": 0,
+        "terms": [{"fragment": fragment, "coefficient": 1}],
+        "pieces": [piece],
+        "bytes": None,
+    }
     wave = {"block_size": block_size, "ordered": False, "volumes": volumes, "targets": [target]}
     recalled = bytearray(len(content))
     for event in node.run({"read": {"wave": wave, "streams": 1}}):
