@@ -54,6 +54,12 @@ impl Home {
         // Nothing is written to a real library until the key file is wrapped and has a copy.
         fs::write(home.path(PASSPHRASE), "for a throw-away archive")?;
         home.json(&["key", "protect"])?;
+        if !site.options.simulate {
+            home.refuses(
+                &["archive", "-", "c", "--name", "f", "--exec", "echo"],
+                "entail key copy",
+            )?;
+        }
         home.json(&["key", "copy", "spare/entail.key"])?;
         if site.options.simulate {
             let own = home.path("home/library");

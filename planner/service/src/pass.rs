@@ -4,7 +4,9 @@
 use std::{collections::HashMap, sync::Arc};
 
 use entail_api::{Result, failed};
-use entail_codec::{Digest, StripeId, chunk::Part, stripe::Stripe};
+use entail_codec::{
+    Digest, StripeId, block::BlockSize, chunk::Part, stripe::Stripe, volume::FIRST_DATA_BLOCK,
+};
 use entail_policy::Lane;
 use entail_wave::{Barcode, Cause, Failure, Member, Node, StripePlan, Tile, WriteMount, WriteWave};
 use parking_lot::Mutex;
@@ -181,7 +183,8 @@ impl Passes {
             }
             let mut result = Ok(());
             for ((member, cartridge), pass) in cohort.iter_mut().zip(report.passes) {
-                result = result.and(progress.note(*member, cartridge, pass));
+                result =
+                    result.and(progress.note(*member, cartridge, pass, self.store.block_size()));
             }
             before_recording()?;
             let whole =
@@ -245,10 +248,16 @@ impl Progress {
         member: usize,
         cartridge: &mut Cartridge,
         pass: Result<entail_wave::Pass, Failure>,
+        block_size: BlockSize,
     ) -> Result<()> {
+        // It may have void blocks that the catalogue never heard of. The last of the rest is a filemark.
+        let had_it_all = |pass: &entail_wave::Pass| {
+            let written = pass.written_bytes.div_ceil(block_size.record_bytes() as u64);
+            pass.end_block <= FIRST_DATA_BLOCK + written + 1
+        };
         let barcode = cartridge.barcode.clone();
         let failure = match pass {
-            Ok(pass) if pass.blocks.is_empty() && cartridge.end_block == 0 => {
+            Ok(pass) if pass.blocks.is_empty() && had_it_all(&pass) => {
                 cartridge.set_state(CartridgeState::Full, "one xorb filled it");
                 return Err(failed(format!(
                     "cartridge {barcode} cannot hold even one xorb; lower xorb_size in entail.toml"
