@@ -69,7 +69,13 @@ impl Robot {
             self.at(address).is_some_and(|slot| slot.kind == ElementKind::Slot && !slot.full)
         };
         let home = self.at(from).and_then(|element| element.source).filter(is_free_slot);
-        self.carry(from, home.map_or_else(|| self.vacant(ElementKind::Slot), Ok)?)
+        let carried = self.carry(from, home.map_or_else(|| self.vacant(ElementKind::Slot), Ok)?);
+        // Someone may have taken it out by hand.
+        let is_gone = self.at(from).is_some_and(|element| !element.full)
+            && self.full(ElementKind::Picker).next().is_none();
+        carried.or_else(|failure| {
+            is_gone.then(|| self.changer.now()..self.changer.now()).ok_or(failure)
+        })
     }
 
     /// Puts away a cartridge that a failed move left in the picker.

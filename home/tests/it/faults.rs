@@ -1,5 +1,9 @@
 //! Drives, robots and hosts that fail in mid-job.
 
+use entail_api::{
+    Call,
+    verbs::{Scrub, ask},
+};
 use entail_client::ArchiveOptions;
 use entail_node::Service;
 use entail_sim::{
@@ -7,7 +11,12 @@ use entail_sim::{
     Trigger::{self, AfterMoves, AfterReads, AfterWrites},
 };
 
-use crate::{rig::Rig, tape::Tape};
+use entail_wave::Barcode;
+
+use crate::{
+    rig::{Rig, barcode},
+    tape::Tape,
+};
 
 /// One version is acknowledged, and the fault strikes while the next is made.
 fn struck_in_archive(effect: Effect, when: Trigger) -> Rig {
@@ -171,4 +180,17 @@ fn a_full_disk_under_the_simulator_blames_no_cartridge() {
     assert_eq!(rig.used().len(), 3);
     rig.assert_no_operator_needed();
     rig.assert_survived();
+}
+
+#[test]
+fn a_drive_goes_on_when_its_cartridge_has_been_taken_out_by_hand() {
+    let rig = Rig::with(|_, spec| spec.drives = 1);
+    rig.archive_sample("a");
+    let (session, scrub) = (rig.session(), |number| Scrub {
+        barcodes: vec![Barcode(barcode(number))],
+        ..Scrub::default()
+    });
+    ask(&session.planner, &scrub(1), &Call::default()).unwrap();
+    rig.library().destroy(&barcode(1)).unwrap();
+    assert_eq!(ask(&session.planner, &scrub(2), &Call::default()).unwrap().0[0].problem, None);
 }
