@@ -8,7 +8,7 @@ use std::{
 
 use entail_api::{
     Call, Result, failed,
-    verbs::{CatchUp, Rescued, ask},
+    verbs::{CatchUp, Import, Rescued, ask},
 };
 use entail_codec::block::BlockSize;
 use entail_keys::Keyring;
@@ -139,6 +139,8 @@ impl Home {
             let session =
                 Self::furnish(path, &config, options.block_size)?.session_under(lock, cancel)?;
             let call = Call { cancel: cancel.clone(), ..Call::default() };
+            // A library may have no mail slots, or nothing in them.
+            ask(&session.planner, &Import { barcodes: Vec::new() }, &call).ok();
             match ask(&session.planner, &CatchUp { partial: options.partial }, &call)? {
                 Rescued { cartridges: 0, .. } if options.backup.is_none() => Err(failed(format!(
                     "no cartridge in the pool is of this key file's archive, {archive}"

@@ -65,6 +65,8 @@ struct Schedule<'a> {
     /// A copy of the key file from before any redaction, and whether every order is on tape.
     first_keys: Vec<u8>,
     flushed: bool,
+    /// An order went with its catalogue, so only the newest key file knows of it.
+    order_lost: bool,
     backup: Option<PathBuf>,
     counts: &'a mut Counts,
     tell: &'a mut dyn FnMut(String),
@@ -124,6 +126,7 @@ pub fn run(
         lost: 0,
         first_keys,
         flushed: true,
+        order_lost: false,
         backup: None,
         counts,
         tell,
@@ -441,7 +444,7 @@ impl Schedule<'_> {
 
     /// The catalogue is lost, and perhaps the newest key file with it.
     fn rescue(&mut self) -> Result<()> {
-        let stale_keys = self.random.random_bool(0.5);
+        let stale_keys = self.random.random_bool(0.5) && !self.order_lost;
         if stale_keys && !self.flushed {
             self.flushed = self.machine().ask(Flush {}).is_ok();
         }
@@ -465,6 +468,7 @@ impl Schedule<'_> {
         let rescued = rescued.or_else(|_| Home::rescue(&home, &options, &Default::default()))?;
         (self.tell)(format!("{:?}", rescued.problems));
         // A pass that was cut short may now be read from, and it has had no read-back.
+        self.order_lost |= !self.flushed;
         (self.lost, self.flushed) =
             (self.margin.max(self.lost), self.flushed && options.backup.is_none());
         self.start(&home)

@@ -36,7 +36,8 @@ fn lines(safety: &Safety) -> Vec<String> {
     let mut lines = vec![match safety.worst_margin {
         None => "Every stripe has its full margin.".to_owned(),
         Some(..0) => format!(
-            "DATA MAY BE LOST: some of {stripes} lack more members than their parity covers; run 'entail repair'."
+            "DATA MAY BE LOST: of {stripes}, at least one lacks more members than its parity covers; run 'entail repair'.\n\
+             'entail check' names the files of a folder that are hit, and 'entail archive --resend' stores them again."
         ),
         Some(margin) => format!(
             "{fragments} of {stripes} must be rebuilt, and the weakest can lose {margin} more; run 'entail repair'."

@@ -22,7 +22,19 @@ pub fn gc(context: &Context, verb: &Gc) -> Result<()> {
 }
 
 fn what(
-    Redaction { order, paths, entries, objects, bytes, shared_objects, versions, extracts, .. }: &Redaction,
+    Redaction {
+        order,
+        paths,
+        entries,
+        objects,
+        bytes,
+        shared_objects,
+        other_entries,
+        expired_versions,
+        versions,
+        extracts,
+        ..
+    }: &Redaction,
 ) -> String {
     let mut text: String =
         paths.iter().take(PATHS_SHOWN).map(|path| format!("  {path}\n")).collect();
@@ -30,9 +42,10 @@ fn what(
         text += &format!("  and {} more\n", order.files - PATHS_SHOWN as u64);
     }
     text += &format!(
-        "{} of {}: the keys of {entries} entries, and of {} with {}.\nVersions: {}.\n",
+        "{} of {}: the keys of {entries} {}, and of {} with {}.\nVersions: {}.\n",
         count(order.files, "file"),
         order.collection,
+        if *entries == 1 { "entry" } else { "entries" },
         count(*objects, "object"),
         print::size(*bytes),
         print::list(versions)
@@ -42,6 +55,18 @@ fn what(
         text += &format!(
             "Other files have the same content, so {} will stay readable through them.\n",
             count(*shared_objects, "object")
+        );
+    }
+    if *other_entries > 0 {
+        text += &format!(
+            "Other content has had these paths, and stays: {}. --prefix takes all that a path has had.\n",
+            count(*other_entries, "file")
+        );
+    }
+    if *expired_versions > 0 {
+        text += &format!(
+            "What is left of {} cannot be searched, and goes too.\n",
+            count(*expired_versions, "expired version")
         );
     }
     text

@@ -14,6 +14,7 @@ mod labels;
 mod layers;
 mod measuring;
 mod node;
+mod old_catalogues;
 mod operator;
 mod outages;
 mod output;

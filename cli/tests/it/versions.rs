@@ -127,3 +127,12 @@ fn a_large_file_that_changes_stores_only_what_changed() {
     site.sh("echo more >> src/log");
     assert_eq!(site.json("archive src data --unit other")["sent_bytes"], 10 * MIB + 15);
 }
+
+#[test]
+fn where_any_two_branches_parted_does_not_expire() {
+    let site = Site::new().archived();
+    site.sh("add() { mkdir $2; echo $2 > $2/$2; entail archive $2 data --branch $1; }
+             entail branch open data x; add x one; entail branch open data@x y; add x two; add y three
+             entail collection set data --retention last:1; entail gc; entail merge data@y --into x; entail merge data@x");
+    assert_eq!(site.files("data").len(), 6);
+}

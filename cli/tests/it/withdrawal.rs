@@ -112,3 +112,46 @@ fn a_recall_that_waits_for_the_vault_does_not_deliver_what_is_withdrawn_meanwhil
     assert_eq!(site.sh("find out -type f"), "out/kept\n");
     assert!(!each(&site.json("job list"), "state").contains(&"running"));
 }
+
+#[test]
+fn a_unit_takes_its_own_files_unlabelled_and_its_folders_but_nothing_else_at_their_paths() {
+    let site = Site::new();
+    site.put("Jones/scan", 1000);
+    site.put("reused", 1000);
+    site.sh(
+        "mkdir src/Jones/empty; entail archive src data; entail archive src data --unit donor-4711",
+    );
+    site.sh("mv src old; mkdir src; echo 1 > src/kept; entail archive src data --mirror; echo other > src/reused; entail archive src data");
+    site.ok(&format!("{REDACT} --yes")).prints("stays: 1 file");
+    assert_eq!(site.json("ls data@1"), serde_json::json!([]));
+    site.assert_intact();
+}
+
+#[test]
+fn what_has_expired_or_only_a_lost_catalogue_knew_is_withdrawn_from_old_backups_too() {
+    for between in [":", "rm -r home/catalogue; entail rescue"] {
+        let site = Site::new();
+        site.put("Jones/scan", 1000);
+        site.sh("entail archive src data --unit donor-4711; entail freeze data --class run --prefix Jones > cited; cp -a home/catalogue old
+                 entail release $(cat cited); rm -r src/Jones; entail collection set data --retention last:1
+                 for n in {1..10}; do echo $n > src/$n; entail archive src data --mirror; done; entail gc");
+        site.sh(between);
+        site.ok(&format!("{REDACT} --yes")).prints("expired version");
+        site.sh("rm -r home/catalogue; mv old home/catalogue");
+        let said = site.sh("entail ls data@1; entail extracts data; entail job list --json");
+        assert!(!said.contains("Jones") && !said.contains("donor-4711"), "{said}");
+    }
+}
+
+#[test]
+fn an_expired_copy_keeps_no_content_alive() {
+    let site = Site::new();
+    site.put("kept", 10);
+    site.put("first", 1000);
+    site.sh("entail collection set data --retention last:1; entail archive src data; mv src/{first,second}
+             entail archive src data --mirror; entail gc");
+    let done = site.json("redact data --prefix second --authority x --yes");
+    assert_eq!([&done["objects"], &done["shared_objects"]], [1, 0]);
+    assert_eq!(site.json("archive src data")["sent_bytes"], 1000);
+    site.assert_intact();
+}

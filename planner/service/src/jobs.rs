@@ -38,7 +38,7 @@ fn open<T: DeserializeOwned>(tree: &KeyTree, sealed: &[u8]) -> Result<Option<T>>
 
 impl Store {
     fn fresh_journal_leaf(&self, db: &mut Db<'_>) -> Result<Leaf> {
-        let (leaf, _) = seal(&mut self.lease()?, 0, &())?;
+        let (leaf, _) = seal(&mut self.private_lease()?, 0, &())?;
         db.set_journal_leaf(leaf).map(|()| leaf)
     }
 

@@ -104,9 +104,8 @@ impl Service {
 
     /// Clears up after the last service that wrote. No other that writes may be running.
     pub fn take_over(&self) -> Result<()> {
-        let Shared { store, settings, .. } = &*self.0;
-        let mut db = store.catalogue.db();
-        if pass::high_water(settings) > db.last_stripe()? {
+        let (is_old, mut db) = (self.0.is_old_copy()?, self.0.store.catalogue.db());
+        if is_old {
             db.set_lag(catalogue::Lag::Behind)?;
         }
         db.withdraw_proposals()?;
@@ -127,6 +126,10 @@ impl Service {
 }
 
 impl Shared {
+    fn is_old_copy(&self) -> Result<bool> {
+        Ok(pass::high_water(&self.settings) > self.store.catalogue.db().last_stripe()?)
+    }
+
     fn link(&self) -> Result<&Link> {
         let link = self.link.get_or_init(|| {
             let node = (self.connect)()?;
@@ -175,6 +178,11 @@ impl Shared {
 
 impl Planner for Service {
     fn entries(&self, source: &Source, selector: &Selector) -> Result<(Version, Sorted<Entry>)> {
+        if self.0.is_old_copy()? {
+            tracing::warn!(
+                "this catalogue is an old copy, and may be wrong; run 'entail catch-up'"
+            );
+        }
         self.0.entries(source, selector, &EntryPath::default())
     }
 

@@ -4,7 +4,13 @@ use entail_api::{
     Period, Policy,
     certificate::{CutMember, Statement},
 };
-use entail_codec::{keys::LeafSet, order::SignedOrder, root::Run, sign::Signature};
+use entail_codec::{
+    VersionId,
+    keys::LeafSet,
+    order::SignedOrder,
+    root::{Root, Run},
+    sign::Signature,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +33,7 @@ kinds! {
     NoteRecord: "note", true;
     HoldRecord: "hold", true;
     ExpiryRecord: "expiry", true;
+    LitterRecord: "litter", true;
     AdoptionRecord: "adoption", true;
     CutRecord: "cut", false;
     ExtractRecord: "extract", false;
@@ -34,10 +41,23 @@ kinds! {
     OrderRecord: "order", true;
 }
 
+/// A version. Its number is only where to look first, since a rescue may have given it another.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Pointer {
+    pub id: VersionId,
+    pub number: u64,
+}
+
+impl From<&Root> for Pointer {
+    fn from(root: &Root) -> Self {
+        Self { id: root.id, number: root.number }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct BranchRecord {
     /// Its head until something is committed to it.
-    pub from: Option<u64>,
+    pub from: Option<Pointer>,
     /// Versions up to this were there before it, even if they have its name.
     pub floor: u64,
 }
@@ -49,11 +69,10 @@ pub struct LeaseRecord {
     pub until: Timestamp,
 }
 
-/// The version's number.
 #[derive(Serialize, Deserialize)]
-pub struct TagRecord(pub u64);
+pub struct TagRecord(pub Pointer);
 
-/// Named by its version's number.
+/// Named by its version's id.
 #[derive(Serialize, Deserialize)]
 pub struct NoteRecord(pub String);
 
@@ -61,13 +80,20 @@ pub struct NoteRecord(pub String);
 #[derive(Serialize, Deserialize)]
 pub struct HoldRecord(pub String);
 
-/// Named by its version's number.
+/// Named by its version's id.
 #[derive(Serialize, Deserialize)]
 pub struct ExpiryRecord(pub Timestamp);
 
-/// Named by the id of a root whose own number another had. This is the number that it was given.
+/// The leaves of expired entries that no run has any more. The next order destroys them.
 #[derive(Serialize, Deserialize)]
-pub struct AdoptionRecord(pub u64);
+pub struct LitterRecord(pub LeafSet);
+
+/// Named by the id of a root from another history. This is where it was put.
+#[derive(Serialize, Deserialize)]
+pub struct AdoptionRecord {
+    pub number: u64,
+    pub branch: String,
+}
 
 /// Named by its id, under each of its collections.
 #[derive(Serialize, Deserialize)]

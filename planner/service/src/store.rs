@@ -10,7 +10,7 @@ use entail_codec::{
     ArchiveId, SealId,
     block::BlockSize,
     entry::SealedEntry,
-    keys::{Cursor, KeyTree, Leaf, Lease, Role},
+    keys::{Cursor, KeyTree, Leaf, LeafSet, Lease, Role},
     order::SignedOrder,
 };
 use entail_keys::Keyring;
@@ -36,6 +36,17 @@ pub struct Store {
     prefix: u64,
     leases: AtomicU32,
     pub(crate) hints: runs::HintCache,
+}
+
+const PRIVATE: u64 = 1 << 63;
+
+fn private_prefix() -> u64 {
+    PRIVATE | jiff::Timestamp::now().as_microsecond() as u64
+}
+
+/// All that [`Store::private_lease`] can have given out, in any process.
+pub(crate) fn private_leaves() -> LeafSet {
+    vec![(Leaf::new(PRIVATE, 0), Leaf::new(private_prefix(), u64::MAX))].into()
 }
 
 /// Seals a record under the next leaf of a lease.
@@ -84,7 +95,7 @@ impl Store {
             archive,
             block_size,
             agreed: Mutex::default(),
-            prefix: rand::random(),
+            prefix: rand::random::<u64>() >> 1,
             leases: AtomicU32::new(0),
             hints: Default::default(),
         }))
@@ -131,6 +142,14 @@ impl Store {
         let keys = self.keyring.tree()?;
         (block.ok().and_then(|block| keys.lease(self.prefix, block)))
             .ok_or_else(|| failed("this planner has no unused keys left; start it again"))
+    }
+
+    /// For what only the catalogue has. These leaves are in order of time, so that an order can destroy
+    /// those of a catalogue that has been lost.
+    pub(crate) fn private_lease(&self) -> Result<Lease> {
+        let lease = self.keyring.tree()?.lease(private_prefix(), rand::random());
+        // The clock may have gone back.
+        lease.map_or_else(|| self.lease(), Ok)
     }
 
     pub fn policy(&self, collection: &str) -> Result<Policy> {

@@ -1,6 +1,6 @@
 //! Reads a selector. An error gives its position, and what was expected there.
 
-use entail_codec::entry::{EntryPath, Label, Labels, Provenance, unescape};
+use entail_codec::entry::{EntryPath, Escaped, Label, Labels, Provenance, unescape};
 
 use super::{Filter, Sample, Selector};
 use crate::{Error, Result, failed, parse_path};
@@ -51,7 +51,7 @@ impl<'a> Parser<'a> {
     fn expected(&mut self, what: &str) -> Error {
         let found = match String::from_iter(self.rest().chars().take(16)) {
             found if found.is_empty() => "the end".to_owned(),
-            found => format!("'{}'", found.escape_debug()),
+            found => format!("'{}'", Escaped(found.as_bytes())),
         };
         let position = self.text[..self.at].chars().count() + 1;
         let message =

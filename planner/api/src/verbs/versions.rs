@@ -291,6 +291,10 @@ replies! {
         pub bytes: u64,
         /// Objects that stay, because an entry that is not withdrawn has them too.
         pub shared_objects: u64,
+        /// Other files that have had one of the paths, and stay.
+        pub other_entries: u64,
+        /// What can no longer be searched of these goes too, whatever it is.
+        pub expired_versions: u64,
         pub versions: Vec<u64>,
         pub extracts: Vec<Citation>,
     }

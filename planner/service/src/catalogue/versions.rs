@@ -4,6 +4,7 @@ use entail_api::{Result, failed};
 use entail_codec::root::Root;
 
 use super::{Db, args};
+use crate::records::{AdoptionRecord, Pointer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -28,6 +29,21 @@ impl Db<'_> {
             Ok(Stored { root: self.decode(&root)?, state: state.parse().map_err(failed)?, job })
         };
         rows.into_iter().map(stored).collect()
+    }
+
+    /// Its number here, if the catalogue has it.
+    pub fn number_of(&mut self, collection: &str, pointer: Pointer) -> Result<Option<u64>> {
+        let adopted = self.record::<AdoptionRecord>(collection, &pointer.id.to_string())?;
+        let number = adopted.map_or(pointer.number, |adopted| adopted.number);
+        Ok(self
+            .version(collection, number)?
+            .filter(|found| found.root.id == pointer.id)
+            .map(|_| number))
+    }
+
+    pub fn pointed_to(&mut self, collection: &str, pointer: Pointer) -> Result<Option<Stored>> {
+        self.number_of(collection, pointer)?
+            .map_or(Ok(None), |number| self.version(collection, number))
     }
 
     /// Those that have a version.

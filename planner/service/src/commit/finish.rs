@@ -16,7 +16,7 @@ use crate::{
     catalogue::{Record, Stored, VersionState},
     errand::Errand,
     history, model,
-    records::BranchRecord,
+    records::{BranchRecord, Pointer},
     runs::{Fate, Hints, Mark, Pager, Picker, View},
 };
 
@@ -182,7 +182,7 @@ impl Draft {
         self.propose(&mut root, lost)?;
         let write = || {
             let from = BranchRecord {
-                from: root.parent.map(|(_, number)| number),
+                from: root.parent.map(|(id, number)| Pointer { id, number }),
                 floor: root.number - 1,
             };
             let branch =

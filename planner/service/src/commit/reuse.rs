@@ -34,7 +34,7 @@ impl Reuse {
     }
 
     pub fn find(&self, draft: &Draft, probes: &[Probe]) -> Result<Vec<Option<Content>>> {
-        let store = &draft.shared.store;
+        let (store, keys) = (&draft.shared.store, draft.shared.store.keys()?);
         let hints = self.hints.get_or_init(|| Hints::of(store, draft.collection()));
         let hints = hints.as_ref().map_err(Clone::clone)?;
         let (mut picker, mut locator) = (Picker::new(store)?, Locator::new(store.clone()));
@@ -50,7 +50,9 @@ impl Reuse {
                 self.standing.get_or_init(|| draft.shared.standing()).as_ref().map_err(Clone::clone)
             };
             let safe = older.is_empty()
-                || !draft.options.rewrite && locator.is_safe(&older, standing()?)?;
+                || !draft.options.rewrite
+                    && older.iter().all(|part| keys.is_live(part.leaf))
+                    && locator.is_safe(&older, standing()?)?;
             Ok(safe.then(|| content.clone()))
         };
         let mut last_page = (u32::MAX, Vec::new());

@@ -169,16 +169,11 @@ impl<'a> Builder<'a> {
         let store = &self.shared.store;
         let (signer, selection) =
             (store.keys()?.signer(), Selection { salt: SealId(rand::random()), selector });
-        let member = |v: &crate::catalogue::Stored| CutMember {
-            collection: v.root.name.clone(),
-            version: v.root.number,
-            id: v.root.id,
-        };
         let statement = Statement {
             archive: store.archive(),
             key: signer.public_key(),
             cut: self.components.cut,
-            versions: self.components.versions.iter().map(member).collect(),
+            versions: self.components.members.to_vec(),
             class,
             selection: Hash::of(&selection),
             entries: self.entries,
@@ -190,9 +185,10 @@ impl<'a> Builder<'a> {
             Class::Run => Some(30),
             Class::Scratch => Some(1),
         };
+        let mut lease = if days.is_some() { store.private_lease() } else { store.lease() }?;
         let record = ExtractRecord {
             signature: statement.sign(&signer),
-            selection: seal(&mut store.lease()?, 0, &selection)?.1,
+            selection: seal(&mut lease, 0, &selection)?.1,
             members: Run { id: RunId(rand::random()), entries: self.entries, parts: Vec::new() },
             frozen: Timestamp::now(),
             pinned_until: days.map(|days| Period(A_DAY * days).hence()),

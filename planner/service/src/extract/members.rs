@@ -20,6 +20,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     Store,
     catalogue::{Db, Stored},
+    records::Pointer,
     runs::{Held, Picker},
     store::damaged,
 };
@@ -60,6 +61,7 @@ pub fn mask(digest: [u8; 32], salt: &Salt, bytes: &Range<u64>) -> [u8; 32] {
 #[derive(Clone)]
 pub struct Components {
     pub cut: CutId,
+    pub members: Arc<[CutMember]>,
     pub versions: Arc<[Stored]>,
     /// With several versions, each one's paths go below a folder of its own.
     folders: Arc<[EntryPath]>,
@@ -76,8 +78,7 @@ impl Components {
             let found = store
                 .catalogue
                 .db()
-                .version(collection, *version)?
-                .filter(|found| found.root.id == *id);
+                .pointed_to(collection, Pointer { id: *id, number: *version })?;
             found.ok_or_else(|| {
                 failed(format!(
                     "the catalogue does not have {collection}@{version}, which the cut names"
@@ -87,6 +88,7 @@ impl Components {
         let folder = |member| if members.len() > 1 { folder(member) } else { EntryPath::default() };
         Ok(Self {
             cut,
+            members: members.into(),
             versions: members.iter().map(load).collect::<Result<_>>()?,
             folders: members.iter().map(folder).collect(),
         })

@@ -75,7 +75,7 @@ pub fn open_branch(shared: &Shared, verb: OpenBranch, call: &Call) -> Result<Bra
             db.put(
                 collection,
                 name.as_str(),
-                Some(&BranchRecord { from: from.map(|from| from.root.number), floor }),
+                Some(&BranchRecord { from: from.map(|from| (&from.root).into()), floor }),
             )?;
         }
         let period = verb.lease.unwrap_or(USUAL_LEASE);

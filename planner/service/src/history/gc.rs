@@ -12,19 +12,20 @@ use entail_api::{
     Call, Result, Retention,
     verbs::{Collected, Gc},
 };
-use entail_codec::{RunId, StrandId, entry::Entry, keys::LeafSet};
+use entail_codec::{RunId, StrandId, chunk::Part, entry::Entry, keys::LeafSet};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{check_holds, merge::merge_base, naming::description, time};
+use super::{check_holds, naming::description, time};
 use crate::{
     Shared, Store,
     catalogue::{Stored, VersionState},
     commit::litter_of,
     errand, extract,
     locate::Ranges,
-    records::{CutRecord, ExpiryRecord},
+    records::{CutRecord, ExpiryRecord, LitterRecord},
     runs::{Reader, View},
+    upkeep,
 };
 
 /// All that a collection still needs.
@@ -36,8 +37,18 @@ pub struct Live {
 }
 
 impl Live {
-    /// `versions` are those that stay.
-    pub fn of(store: &Arc<Store>, collection: &str, versions: &[Stored]) -> Result<Self> {
+    /// `versions` are those that stay. The roots and records in `hopeless` stripes are given up.
+    pub fn of(
+        store: &Arc<Store>,
+        collection: &str,
+        versions: &[Stored],
+        hopeless: &HashSet<i64>,
+    ) -> Result<Self> {
+        let is_readable = |anchor: &Part| -> Result<bool> {
+            let pieces = || store.catalogue.db().pieces_of(anchor.strand, &anchor.strand_range());
+            Ok(hopeless.is_empty()
+                || pieces()?.iter().all(|piece| !hopeless.contains(&piece.stripe)))
+        };
         let (mut live, mut ranges, policy) =
             (Self::default(), Ranges::default(), store.policy(collection)?);
         let mut keep = |ranges: &mut Ranges, entry: &Entry| {
@@ -75,9 +86,14 @@ impl Live {
             }
         }
         runs.iter().filter(|run| live.runs.insert(run.id)).for_each(|run| ranges.add(&run.parts));
-        let mut db = store.catalogue.db();
-        for strand in db.strands(collection)? {
-            ranges.add(&db.anchors(strand, false)?);
+        let strands = store.catalogue.db().strands(collection)?;
+        for strand in strands {
+            let anchors = store.catalogue.db().anchors(strand, false)?;
+            for anchor in anchors {
+                if is_readable(&anchor)? {
+                    ranges.add(&[anchor]);
+                }
+            }
         }
         Ok(Self { ranges: ranges.by_strand(), ..live })
     }
@@ -90,14 +106,30 @@ impl Live {
     }
 }
 
-/// The versions that something names: heads, tags, cuts, and where each branch parted from `main`.
-fn named(store: &Store, collection: &str) -> Result<HashSet<u64>> {
+/// Among them is the newest version that any two heads come from.
+fn partings(history: &[Stored], heads: &[u64]) -> HashSet<u64> {
+    // For each version: the heads that come from it, and the most that do so through one child.
+    let (mut reached, mut partings) =
+        (HashMap::<u64, (HashSet<u64>, usize)>::new(), HashSet::new());
+    for Stored { root, .. } in history.iter().rev() {
+        let (mut from, most) = reached.remove(&root.number).unwrap_or_default();
+        from.extend(heads.contains(&root.number).then_some(root.number));
+        partings.extend((from.len() > most).then_some(root.number));
+        for before in root.parent.map(|(_, number)| number).into_iter().chain(root.merged) {
+            let (all, most) = reached.entry(before).or_default();
+            all.extend(&from);
+            *most = from.len().max(*most);
+        }
+    }
+    partings
+}
+
+/// The versions that something names: heads, tags, cuts, and where branches parted.
+fn named(store: &Store, collection: &str, history: &[Stored]) -> Result<HashSet<u64>> {
     let described = description(store, collection)?;
     let heads = Vec::from_iter(described.branches.iter().filter_map(|branch| branch.head));
-    let mut named: HashSet<_> = heads.iter().copied().chain(described.tags.into_values()).collect();
-    for &head in &heads {
-        named.extend(merge_base(store, collection, [heads[0], head])?.map(|base| base.root.number));
-    }
+    let mut named = partings(history, &heads);
+    named.extend(heads.into_iter().chain(described.tags.into_values()));
     let cuts = store.catalogue.db().records::<CutRecord>(collection)?;
     let reserved = cuts.into_iter().filter(|(_, cut)| cut.reserved_until > Timestamp::now());
     let members =
@@ -135,7 +167,8 @@ fn collect(
 ) -> Result<()> {
     let store = &shared.store;
     let history = store.catalogue.db().history(collection)?;
-    let going = &lapsed(store.policy(collection)?.retention, &history) - &named(store, collection)?;
+    let going = &lapsed(store.policy(collection)?.retention, &history)
+        - &named(store, collection, &history)?;
     let readable = history.into_iter().filter(|version| version.state == VersionState::Committed);
     let (going, staying): (Vec<_>, Vec<_>) =
         readable.partition(|version| going.contains(&version.root.number));
@@ -143,7 +176,8 @@ fn collect(
         .expired
         .extend(going.iter().map(|version| format!("{collection}@{}", version.root.number)));
 
-    let (live, mut trimmed) = (Live::of(store, collection, &staying)?, Vec::new());
+    let (live, mut trimmed) =
+        (Live::of(store, collection, &staying, &upkeep::hopeless(shared)?)?, Vec::new());
     let strands = store.catalogue.db().strands(collection)?;
     for strand in strands {
         for piece in store.catalogue.db().pieces_of(strand, &(0..u64::MAX))? {
@@ -175,10 +209,13 @@ fn collect(
     store.catalogue.transaction(|db| {
         for Stored { root, .. } in &going {
             db.set_version_state(collection, root.number, VersionState::Expired)?;
-            db.put(collection, &root.number.to_string(), Some(&ExpiryRecord(Timestamp::now())))?;
+            db.put(collection, &root.id.to_string(), Some(&ExpiryRecord(Timestamp::now())))?;
         }
         dropped.iter().chain(&lapsed_members).try_for_each(|&run| db.delete_run(run))?;
         db.add_litter(collection, &litter)?;
+        if let Some(run) = dropped.first() {
+            db.put(collection, &run.to_string(), Some(&LitterRecord(litter.clone())))?;
+        }
         trimmed.iter().try_for_each(|(piece, kept)| db.trim(piece, kept))
     })?;
     dropped.into_iter().for_each(|run| store.hints.forget(run));

@@ -51,7 +51,7 @@ pub fn head(store: &Store, collection: &str, branch: &Name) -> Result<Option<Sto
         }
     };
     match (db.last_on(collection, branch.as_str(), opened.floor)?, opened.from) {
-        (None, Some(from)) => db.version(collection, from),
+        (None, Some(from)) => db.pointed_to(collection, from),
         (last, _) => Ok(last),
     }
 }
@@ -85,7 +85,14 @@ pub fn resolve(store: &Store, VersionRef { collection, at }: &VersionRef) -> Res
         At::Number(number) => numbered(*number)?,
         At::Name(name) => {
             let mut db = store.catalogue.db();
-            let tagged = db.record::<TagRecord>(collection, name.as_str())?.map(|tag| tag.0);
+            let tagged = db.record::<TagRecord>(collection, name.as_str())?;
+            let away = || {
+                failed(format!(
+                    "the catalogue does not have the version that {name} names; see 'entail catch-up'"
+                ))
+            };
+            let tagged =
+                tagged.map(|tag| db.number_of(collection, tag.0)?.ok_or_else(away)).transpose()?;
             let is_branch =
                 name.is_main() || db.record::<BranchRecord>(collection, name.as_str())?.is_some();
             drop(db);
@@ -158,11 +165,11 @@ fn describe_all(store: &Store, collection: &str, versions: &[Stored]) -> Result<
             withdrawn,
             compression,
             note: notes
-                .remove(&number.to_string())
+                .remove(&root.id.to_string())
                 .map_or_else(|| root.note.clone(), |note| note.0),
             tags: tags
                 .iter()
-                .filter(|(_, tag)| tag.0 == number)
+                .filter(|(_, tag)| tag.0.id == root.id)
                 .map(|(name, _)| name.clone())
                 .collect(),
             citation: None,

@@ -42,8 +42,10 @@ pub fn description(store: &Store, collection: &str) -> Result<Description> {
     if policy.is_none() && opened.is_empty() && db.last_version(collection)?.is_none() {
         return Err(no_collection(collection));
     }
-    let tags =
-        db.records::<TagRecord>(collection)?.into_iter().map(|(name, tag)| (name, tag.0)).collect();
+    let mut tags = std::collections::BTreeMap::new();
+    for (name, TagRecord(pointer)) in db.records(collection)? {
+        tags.extend(db.number_of(collection, pointer)?.map(|number| (name, number)));
+    }
     let holds = db
         .records::<HoldRecord>(collection)?
         .into_iter()
@@ -110,10 +112,13 @@ pub fn tag(shared: &Shared, Tag { version, name }: Tag, call: &Call) -> Result<V
             return Err(failed(format!("{collection} already has a branch {name}")));
         }
         match db.record::<TagRecord>(collection, name.as_str())? {
-            Some(TagRecord(other)) if other != stored.root.number => Err(failed(format!(
-                "{name} already names {collection}@{other}; 'entail untag' removes it"
-            ))),
-            _ => db.put(collection, name.as_str(), Some(&TagRecord(stored.root.number))),
+            Some(TagRecord(other)) if other.id != stored.root.id => {
+                let other = db.number_of(collection, other)?.unwrap_or(other.number);
+                Err(failed(format!(
+                    "{name} already names {collection}@{other}; 'entail untag' removes it"
+                )))
+            }
+            _ => db.put(collection, name.as_str(), Some(&TagRecord((&stored.root).into()))),
         }
     })?;
     describe_version(store, &stored)
@@ -138,7 +143,7 @@ pub fn note(shared: &Shared, Note { version, text }: Note, _: &Call) -> Result<V
     shared
         .store
         .catalogue
-        .transaction(|db| db.put(&root.name, &root.number.to_string(), Some(&note)))?;
+        .transaction(|db| db.put(&root.name, &root.id.to_string(), Some(&note)))?;
     describe_version(&shared.store, &stored)
 }
 

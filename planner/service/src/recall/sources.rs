@@ -240,7 +240,17 @@ impl Sources {
             Some(format!("{barcode} ({})", self.objection(barcode).or(damaged)?))
         };
         let problems = wanted.stripe.locations.iter().enumerate().filter_map(problem).join(", ");
-        if wanted.tried.is_empty() {
+        let vaulted = wanted
+            .stripe
+            .members()
+            .map(|(_, at)| &at.barcode)
+            .filter(|code| self.standing.is_vaulted(code))
+            .join(", ");
+        if wanted.tried.is_empty() && !vaulted.is_empty() {
+            format!(
+                "too few cartridges are at hand: {problems}. Bring {vaulted} from the vault, run 'entail library import', and try again"
+            )
+        } else if wanted.tried.is_empty() {
             format!(
                 "too many cartridges are lost for code {}: {problems}",
                 wanted.stripe.stripe.code

@@ -185,6 +185,11 @@ pub fn redact(shared: &Arc<Shared>, verb: Redact, call: &Call) -> Result<Redacti
         objects: reach.objects.len() as u64,
         bytes: reach.bytes,
         shared_objects: reach.shared_objects,
+        other_entries: reach.other_entries,
+        expired_versions: history
+            .iter()
+            .filter(|version| version.state == crate::catalogue::VersionState::Expired)
+            .count() as u64,
         versions: history.iter().filter(touched).map(|version| version.root.number).collect(),
         extracts: reach.extracts,
     })

@@ -10,14 +10,16 @@ use entail_codec::{
     RunId, SealId,
     entry::{EntryPath, Escaped, Kind, Label},
     keys::{Leaf, LeafSet},
+    root::Run,
 };
 use itertools::Itertools;
 
 use crate::{
     Store,
+    catalogue::VersionState,
     commit::litter_of,
-    extract::Frozen,
-    runs::{Fate, Held, Hint, Hints, Mark, Merge, Picker, Reader},
+    extract::{self, Frozen},
+    runs::{Fate, Held, Hint, Hints, Mark, Merge, Picker, Reader, View},
 };
 
 /// An entry to be destroyed, in one of the runs that have it.
@@ -40,6 +42,7 @@ pub struct Reach {
     pub objects: Vec<SealId>,
     pub bytes: u64,
     pub shared_objects: u64,
+    pub other_entries: u64,
     pub extracts: Vec<Citation>,
     /// The runs of commits that have not ended. All go, whatever they name.
     pub unfinished: Vec<RunId>,
@@ -57,6 +60,28 @@ struct Search<'a> {
     paths: BTreeMap<EntryPath, (bool, Vec<RunId>)>,
     units: BTreeSet<String>,
     objects: BTreeMap<Leaf, (SealId, u32)>,
+    /// The places of files that have one of the paths, and stay.
+    others: HashSet<(RunId, u64)>,
+}
+
+fn leaves(held: &Held) -> impl Iterator<Item = Leaf> {
+    held.entry.content().into_iter().flat_map(|content| &content.parts).map(|part| part.leaf)
+}
+
+/// The runs of each version that can still be read, or `None` if that is all of them.
+fn readable(store: &Arc<Store>, collection: &str) -> Result<Option<Vec<Vec<Run>>>> {
+    let history = store.catalogue.db().history(collection)?;
+    if history.iter().all(|version| version.state != VersionState::Expired) {
+        return Ok(None);
+    }
+    let pinned = extract::pinned(store, collection)?;
+    let is_cited = |id| {
+        pinned.iter().flat_map(|one| &one.record.statement.versions).any(|member| member.id == id)
+    };
+    let readable = history
+        .into_iter()
+        .filter(|version| version.state == VersionState::Committed || is_cited(version.root.id));
+    Ok(Some(readable.map(|version| version.root.runs).collect()))
 }
 
 impl Search<'_> {
@@ -129,8 +154,8 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The other entries for the same paths. A consent unit takes those that have none, since they are
-    /// the same file before it was labelled. A deletion goes unless an entry with content stays.
+    /// The other entries for the same paths. A consent unit takes those that have none and share its
+    /// content, since they are the same file unlabelled. A deletion goes unless an entry with content stays.
     fn follow_paths(&mut self, by_unit: bool) -> Result<()> {
         let mut others = BTreeMap::<EntryPath, Vec<(RunId, Held)>>::new();
         for &run in &self.runs {
@@ -149,15 +174,24 @@ impl Search<'_> {
             }
         }
         for entries in others.into_values() {
-            let stays = |held: &Held| match held.entry.kind {
+            let stays = |held: &Held| match &held.entry.kind {
                 Kind::Deleted => false,
                 Kind::Directory => true,
-                _ => !by_unit || held.entry.labels.get(Label::Unit).is_some(),
+                _ if !by_unit || held.entry.labels.get(Label::Unit).is_some() => true,
+                Kind::Symlink(_) => false,
+                Kind::File(content) => {
+                    content.size > 0
+                        && content.parts.iter().all(|part| !self.objects.contains_key(&part.leaf))
+                }
             };
-            let any_stays = entries.iter().any(|(_, held)| stays(held));
-            for (run, held) in entries {
-                match stays(&held) || any_stays && held.entry.kind == Kind::Deleted {
-                    true => self.mark(run, &held, Fate::Living),
+            let staying = Vec::from_iter(entries.iter().map(|(_, held)| stays(held)));
+            let any_stays = staying.contains(&true);
+            for ((run, held), stays) in entries.into_iter().zip(staying) {
+                match stays || any_stays && held.entry.kind == Kind::Deleted {
+                    true => {
+                        self.others.extend(held.entry.content().map(|_| (run, held.start)));
+                        self.mark(run, &held, Fate::Living)
+                    }
                     false => self.doom(run, held),
                 }
             }
@@ -184,7 +218,7 @@ impl Search<'_> {
             .map(|&run| Reader::new(self.store, run, None))
             .collect::<Result<_>>()?;
         let (mut merge, runs) = (Merge::new(readers, first)?, self.runs.clone());
-        // The folders that the walk is in, outermost first, and their own entries.
+        // The folders that the walk is in, outermost first, and their entries that have no content.
         let (mut open, mut next) =
             (Vec::<(&EntryPath, Vec<(RunId, Held)>)>::new(), folders.iter().peekable());
         loop {
@@ -206,9 +240,7 @@ impl Search<'_> {
                 let is_own = matches!(held.entry.kind, Kind::Directory | Kind::Deleted);
                 match open.last_mut() {
                     _ if self.places.contains(&(runs[reader], held.start)) => {}
-                    Some((folder, own)) if is_own && **folder == path => {
-                        own.push((runs[reader], held))
-                    }
+                    Some((_, own)) if is_own => own.push((runs[reader], held)),
                     _ => open.clear(),
                 }
                 Ok(())
@@ -216,21 +248,53 @@ impl Search<'_> {
         }
     }
 
-    /// Leaves out the objects that a surviving entry has too, and says how many there are.
-    fn spare_shared(&mut self, hints: &Hints) -> Result<u64> {
-        let (mut picker, before) = (Picker::new(self.store)?, self.objects.len());
-        let hashes: HashSet<_> =
-            self.objects.keys().map(|&leaf| Hint::Object(leaf).hash()).collect();
-        let places = hashes.into_iter().flat_map(|hash| hints.find(hash));
+    /// The entries that are not doomed, and have one of the objects.
+    fn sharers(&self, hints: &Hints) -> Result<Vec<(RunId, Held)>> {
+        let (mut picker, mut sharers) = (Picker::new(self.store)?, Vec::new());
+        let places = self.objects.keys().flat_map(|&leaf| hints.find(Hint::Object(leaf).hash()));
         for (run, start) in places.filter(|place| !self.places.contains(place)).sorted().dedup() {
-            let held = picker.at(run, start)?;
-            let parts = held
-                .iter()
-                .filter_map(|held| held.entry.content())
-                .flat_map(|content| &content.parts);
-            parts.for_each(|part| _ = self.objects.remove(&part.leaf));
+            let shares = |held: &Held| leaves(held).any(|leaf| self.objects.contains_key(&leaf));
+            sharers.extend(picker.at(run, start)?.filter(shares).map(|held| (run, held)));
         }
-        Ok((before - self.objects.len()) as u64)
+        Ok(sharers)
+    }
+
+    /// Those of the entries that none of the `readable` versions has.
+    fn expired(
+        &self,
+        mut entries: Vec<(RunId, Held)>,
+        readable: &[Vec<Run>],
+    ) -> Result<Vec<(RunId, Held)>> {
+        entries.sort_by(|a, b| a.1.entry.path.cmp(&b.1.entry.path));
+        for runs in readable.iter().rev() {
+            let Some((_, first)) = entries.first() else { break };
+            let (mut view, mut seen) =
+                (View::new(self.store, runs, &first.entry.path)?, HashSet::new());
+            for path in entries.iter().map(|(_, held)| &held.entry.path).dedup() {
+                seen.extend(view.get(path)?.map(|(_, held)| held.leaf));
+            }
+            entries.retain(|(_, held)| !seen.contains(&held.leaf));
+        }
+        Ok(entries)
+    }
+
+    /// Leaves out the objects that a surviving entry has too, and says how many there are. An entry
+    /// that has expired keeps nothing alive, and goes as well.
+    fn spare_shared(&mut self, hints: &Hints, readable: Option<&[Vec<Run>]>) -> Result<u64> {
+        loop {
+            let sharers = self.sharers(hints)?;
+            let expired =
+                readable.map_or(Ok(Vec::new()), |runs| self.expired(sharers.clone(), runs))?;
+            if expired.is_empty() {
+                let spared = sharers.iter().flat_map(|(_, held)| leaves(held));
+                return Ok(spared.filter(|leaf| self.objects.remove(leaf).is_some()).count() as u64);
+            }
+            for (run, held) in expired {
+                self.marks.entry(run).or_default().retain(|mark| mark.start != held.start);
+                self.doom(run, held);
+            }
+            self.follow_paths(false)?;
+        }
     }
 
     /// Whether a selector's text could give away a name or a unit.
@@ -247,7 +311,7 @@ impl Search<'_> {
 impl Reach {
     pub fn of(store: &Arc<Store>, collection: &str, selector: &Selector) -> Result<Self> {
         let hints = Hints::of(store, collection)?;
-        let (entries, places, marks, paths, units, objects) = Default::default();
+        let (entries, places, marks, paths, units, objects, others) = Default::default();
         let mut search = Search {
             store,
             runs: hints.runs().collect(),
@@ -257,9 +321,13 @@ impl Reach {
             paths,
             units,
             objects,
+            others,
         };
         search.select(&hints, selector)?;
-        if search.entries.is_empty() {
+        let readable = readable(store, collection)?;
+        let litter = store.catalogue.db().litter(collection)?;
+        // What has expired can no longer be searched, but it can all be destroyed.
+        if search.entries.is_empty() && (readable.is_none() || store.keys()?.lacks_all(&litter)) {
             return Err(Error::refused(
                 "NO_MATCH",
                 format!(
@@ -271,7 +339,7 @@ impl Reach {
             search.follow_paths(selector.demanded(Label::Unit).is_some())?;
         }
         search.take_emptied_folders()?;
-        let shared_objects = search.spare_shared(&hints)?;
+        let shared_objects = search.spare_shared(&hints, readable.as_deref())?;
 
         let (mut leaves, mut extracts) =
             (Vec::from_iter(search.entries.iter().map(|doomed| doomed.leaf)), Vec::new());
@@ -295,6 +363,7 @@ impl Reach {
             let touched = near && frozen.count_among(&search.places)? > 0;
             extracts.extend(touched.then(|| frozen.record.statement.citation()));
             if touched
+                || !frozen.is_pinned()
                 || frozen
                     .selection()?
                     .is_some_and(|selection| search.is_named_in(&selection.selector))
@@ -304,7 +373,7 @@ impl Reach {
         }
         leaves.extend(store.catalogue.db().journal_leaf()?);
         let unfinished = store.catalogue.db().unfinished(collection)?;
-        let mut sets = vec![leaves.into_iter().collect(), store.catalogue.db().litter(collection)?];
+        let mut sets = vec![leaves.into_iter().collect(), litter];
         for run in &unfinished {
             sets.push(litter_of(store, run.id, run.is_draft)?);
         }
@@ -316,6 +385,7 @@ impl Reach {
             .collect();
         Ok(Self {
             files: paths.len() as u64,
+            other_entries: search.others.difference(&search.places).count() as u64,
             bytes: search.objects.values().map(|&(_, bytes)| u64::from(bytes)).sum(),
             objects: search.objects.into_values().map(|(id, _)| id).collect(),
             unfinished: unfinished.into_iter().map(|run| run.id).collect(),

@@ -170,17 +170,18 @@ pub fn read(shared: &Shared, rescued: &mut Rescued, call: &Call) -> Result<Index
     let (store, link) = (&shared.store, shared.link()?);
     let _no_pass = link.writer.passes().one_at_a_time.lock();
     let (inventory, mut standing) = (link.scheduler.inventory()?, shared.reach()?);
-    let is_spent = |c: &Cartridge| c.state == CartridgeState::Released;
     let libraries: HashMap<_, _> = inventory.cartridges().collect();
-    let barcodes =
-        libraries.keys().filter(|code| !standing.cartridges.get(code).is_some_and(is_spent));
-    let barcodes = Vec::from_iter(barcodes.map(|&barcode| barcode.clone()).sorted());
+    let barcodes = Vec::from_iter(libraries.keys().map(|&barcode| barcode.clone()).sorted());
     let (mut found, mut cartridges) = (HashMap::new(), Vec::new());
     for batch in barcodes.chunks(4 * inventory.drives.max(1)) {
         call.cancel.check()?;
         for (barcode, contents) in batch.iter().zip(link.node.contents(batch)) {
+            // One that was released may since have been labelled again, and filled.
+            let released =
+                standing.cartridges.get(barcode).filter(|c| c.state == CartridgeState::Released);
             match contents {
                 Ok(None) => {}
+                Ok(Some(contents)) if released.is_some_and(|c| c.label == contents.label.id) => {}
                 Ok(Some(contents)) if contents.label.block_size != store.block_size() => {
                     let bytes = contents.label.block_size.record_bytes();
                     return Err(failed(format!(
@@ -194,7 +195,7 @@ pub fn read(shared: &Shared, rescued: &mut Rescued, call: &Call) -> Result<Index
                         (libraries[barcode].name.clone(), libraries[barcode].site.clone());
                 }
                 Err(failure) if failure.is_fatal() => return Err(failure.into()),
-                Err(failure) if failure.cause == Cause::Foreign => {
+                Err(failure) if failure.cause == Cause::Foreign || released.is_some() => {
                     tracing::warn!("cartridge {barcode}: {failure}")
                 }
                 Err(failure) => rescued.problems.push(format!("cartridge {barcode}: {failure}")),

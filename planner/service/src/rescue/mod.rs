@@ -18,6 +18,7 @@ use entail_codec::{
     keys::LeafSet,
     root::{Anchor, Root},
 };
+use entail_wave::Barcode;
 
 use crate::{
     Shared,
@@ -27,7 +28,8 @@ use crate::{
     history::Live,
     pass,
     recall::Session,
-    records::ExtractRecord,
+    records::{ExtractRecord, LitterRecord},
+    store::private_leaves,
     turns,
 };
 
@@ -81,12 +83,19 @@ fn run(shared: &Arc<Shared>, partial: bool, call: &Call) -> Result<Rescued> {
     let mut rescue =
         Rescue { shared, session: Session::new(shared.clone(), Urgency::Prompt), partial, rescued };
     let (roots, records) = rescue.anchors(indexed.anchors)?;
-    let extracts = rescue.records(records)?;
-    let changed = rescue.versions(roots, &extracts)?;
+    let mut changed = BTreeSet::new();
+    let extracts = rescue.records(records, &mut changed)?;
+    changed.extend(rescue.versions(roots, &extracts)?);
     rescue.extracts(extracts)?;
     shared.store.doubt_keys()?;
     shared.ordinals.lock().clear();
     rescue.settle(&changed, indexed.incomplete)?;
+    rescue.note_forgotten_leaves()?;
+    if !catalogue.db().members_on(&Barcode(String::new()), false)?.is_empty() {
+        tracing::warn!(
+            "some fragments are on no cartridge at hand. If those are in a vault, import them before you repair"
+        );
+    }
     let lag = if partial || rescue.rescued.problems.is_empty() { Lag::Current } else { Lag::Gaps };
     catalogue.transaction(|db| {
         db.raise_last_stripe(pass::high_water(&shared.settings)).and_then(|()| db.set_lag(lag))
@@ -145,13 +154,24 @@ impl Rescue<'_> {
     }
 
     /// Takes all but the extracts, and returns those. Orders are carried out before any run is opened.
-    fn records(&mut self, records: Vec<Record>) -> Result<Vec<(Record, ExtractRecord)>> {
+    fn records(
+        &mut self,
+        records: Vec<Record>,
+        changed: &mut BTreeSet<String>,
+    ) -> Result<Vec<(Record, ExtractRecord)>> {
         let (store, mut extracts) = (&self.shared.store, Vec::new());
         store.catalogue.transaction(|db| {
             for record in records {
                 match record.read::<ExtractRecord>()? {
                     Some(extract) => extracts.push((record, extract)),
-                    None => self.rescued.records += u64::from(db.take_record(&record, true)?),
+                    None if db.take_record(&record, true)? => {
+                        self.rescued.records += 1;
+                        if let Some(LitterRecord(leaves)) = record.read()? {
+                            db.add_litter(&record.collection, &leaves)?;
+                            changed.insert(record.collection);
+                        }
+                    }
+                    None => {}
                 }
             }
             Ok(())
@@ -201,7 +221,7 @@ impl Rescue<'_> {
             }
             let mut versions = catalogue.db().history(&collection)?;
             versions.retain(|version| version.state == VersionState::Committed);
-            let live = Live::of(store, &collection, &versions)?;
+            let live = Live::of(store, &collection, &versions, &Default::default())?;
             catalogue.transaction(|db| {
                 for &strand in live.ranges.keys() {
                     db.set_owner(
@@ -224,6 +244,28 @@ impl Rescue<'_> {
             unneeded.iter().try_for_each(|&stripe| {
                 db.pieces_in(stripe)?.iter().try_for_each(|piece| db.trim(piece, &[]))
             })
+        })
+    }
+
+    /// Backups of another catalogue have hints, jobs and selectors under leaves that this one never knew.
+    fn note_forgotten_leaves(&self) -> Result<()> {
+        let (store, mut known) = (&self.shared.store, Vec::new());
+        let collections = store.catalogue.db().collections()?;
+        for collection in &collections {
+            let runs = store.catalogue.db().runs(collection)?;
+            for run in runs {
+                known.push(litter_of(store, run, false)?);
+            }
+            known.push(
+                extract::Frozen::all(store, collection)?
+                    .iter()
+                    .map(extract::Frozen::selection_leaf)
+                    .collect::<Result<_>>()?,
+            );
+        }
+        let forgotten = private_leaves().minus(&LeafSet::union(&known));
+        store.catalogue.transaction(|db| {
+            collections.iter().try_for_each(|name| db.add_litter(name, &forgotten))
         })
     }
 

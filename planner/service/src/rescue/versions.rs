@@ -17,19 +17,20 @@ use super::{Rescue, Roots};
 use crate::{
     catalogue::{Owner, Record, Stored, VersionState},
     history,
-    records::{AdoptionRecord, BranchRecord, ExpiryRecord, ExtractRecord},
+    records::{AdoptionRecord, BranchRecord, ExpiryRecord, ExtractRecord, Pointer},
     runs::{Pager, View},
 };
 
 /// Pages are saved in transactions of this many.
 const PAGES_AT_ONCE: usize = 64;
+const RESCUED: &str = "rescued/";
 const FILES_AT_ONCE: usize = 100_000;
 
 /// A root that the catalogue does not have.
 struct Candidate {
     stored: Stored,
     part: Part,
-    /// Another has its number: it is from a commit that was cut short, or from another catalogue.
+    /// Another has its number, or its parent's: it is from a commit that was cut short, or from another catalogue.
     rival: bool,
     /// Whether its runs are needed. Those of an expired version are, if an extract draws on it.
     needed: bool,
@@ -37,14 +38,18 @@ struct Candidate {
 
 impl Rescue<'_> {
     /// Oldest first. Of two with one number, the catalogue's stands, or else the one that a later root
-    /// names as its parent, or else the newer.
+    /// names as its parent, or else the newer. What was built on the other goes with it.
     fn candidates(&self, mut roots: Roots, cited: &HashSet<VersionId>) -> Result<Vec<Candidate>> {
         let (mut db, mut candidates) = (self.shared.store.catalogue.db(), Vec::new());
         let parents: HashSet<_> =
             roots.iter().filter_map(|(root, _)| Some(root.parent?.0)).collect();
+        let (mut adopted, mut rivals) = (HashSet::new(), HashSet::new());
         for (root, _) in &mut roots {
-            if let Some(AdoptionRecord(number)) = db.record(&root.name, &root.id.to_string())? {
-                (root.number, root.branch) = (number, rival_branch(root));
+            if let Some(AdoptionRecord { number, branch }) =
+                db.record(&root.name, &root.id.to_string())?
+            {
+                (root.number, root.branch) = (number, branch);
+                adopted.insert(root.id);
             }
         }
         roots.sort_by_key(|(root, _)| {
@@ -53,12 +58,24 @@ impl Rescue<'_> {
         let mut taken = HashSet::new();
         for (root, part) in roots {
             let known = db.version(&root.name, root.number)?;
-            let rival = known.as_ref().is_some_and(|known| known.root.id != root.id)
-                || known.is_none() && !taken.insert((root.name.clone(), root.number));
-            let expired = !rival
-                && db.record::<ExpiryRecord>(&root.name, &root.number.to_string())?.is_some();
+            let is_known = known.as_ref().is_some_and(|known| known.root.id == root.id);
+            let follows_rival = match root.parent.filter(|_| !adopted.contains(&root.id)) {
+                Some((id, number)) => {
+                    rivals.contains(&id)
+                        || db
+                            .record::<AdoptionRecord>(&root.name, &id.to_string())?
+                            .is_some_and(|parent| parent.number != number)
+                }
+                None => false,
+            };
+            let rival = !is_known
+                && (follows_rival
+                    || known.is_some()
+                    || !taken.insert((root.name.clone(), root.number)));
+            rivals.extend(rival.then_some(root.id));
+            let expired = db.record::<ExpiryRecord>(&root.name, &root.id.to_string())?.is_some();
             let state = if expired { VersionState::Expired } else { VersionState::Committed };
-            if known.is_some() && !rival {
+            if is_known {
                 expired
                     .then(|| db.set_version_state(&root.name, root.number, state))
                     .transpose()?;
@@ -190,7 +207,7 @@ impl Rescue<'_> {
             if rival {
                 let Root { number, branch, .. } = &stored.root;
                 tracing::warn!(
-                    "there is a second {name}, from a commit that was cut short or another catalogue; it is now version {number}, on branch {branch}"
+                    "{name} on tape is from a commit that was cut short, or another catalogue; it is now version {number}, on branch {branch}"
                 );
             }
             changed.insert(stored.root.name.clone());
@@ -205,22 +222,35 @@ impl Rescue<'_> {
     fn take(&self, stored: &mut Stored, part: &Part, rival: bool, needed: bool) -> Result<()> {
         self.shared.store.catalogue.transaction(|db| {
             let root = &mut stored.root;
+            let parent = root
+                .parent
+                .map(|(id, number)| db.pointed_to(&root.name, Pointer { id, number }))
+                .transpose()?
+                .flatten()
+                .map(|parent| parent.root);
+            match (&parent, root.parent) {
+                (Some(parent), _) => root.parent = Some((parent.id, parent.number)),
+                (None, Some((_, number))) if rival || db.version(&root.name, number)?.is_some() => {
+                    root.parent = None
+                }
+                _ => {}
+            }
             if rival {
                 let last = db.last_version(&root.name)?.map(|last| last.root);
                 root.next_ordinal =
                     last.as_ref().map_or(0, |last| last.next_ordinal).max(root.next_ordinal);
-                (root.number, root.branch) =
-                    (last.map_or(0, |last| last.number) + 1, rival_branch(root));
-                db.put(&root.name, &root.id.to_string(), Some(&AdoptionRecord(root.number)))?;
+                let mut branch = format!("{RESCUED}{}", &root.id.to_string()[..8]);
+                if let Some(parent) = parent.filter(|parent| parent.branch.starts_with(RESCUED))
+                    && db
+                        .last_on(&root.name, &parent.branch, 0)?
+                        .is_some_and(|head| head.root.id == parent.id)
+                {
+                    branch = parent.branch;
+                }
+                let number = last.map_or(0, |last| last.number) + 1;
+                (root.number, root.branch, root.merged) = (number, branch.clone(), None);
+                db.put(&root.name, &root.id.to_string(), Some(&AdoptionRecord { number, branch }))?;
                 db.put(&root.name, &root.branch, Some(&BranchRecord { from: None, floor: 0 }))?;
-            }
-            if let Some((id, number)) = root.parent {
-                let number = db
-                    .record(&root.name, &id.to_string())?
-                    .map_or(number, |AdoptionRecord(number)| number);
-                let another =
-                    db.version(&root.name, number)?.is_some_and(|other| other.root.id != id);
-                root.parent = (!another).then_some((id, number));
             }
             root.runs
                 .iter()
@@ -230,8 +260,4 @@ impl Rescue<'_> {
             db.add_version(stored)
         })
     }
-}
-
-fn rival_branch(root: &Root) -> String {
-    format!("rescued/{}", &root.id.to_string()[..8])
 }

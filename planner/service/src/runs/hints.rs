@@ -128,7 +128,7 @@ fn build(store: &Arc<Store>, run: RunId, segment: usize) -> Result<Vec<u64>> {
 
 fn save(store: &Store, db: &mut Db<'_>, run: RunId, segment: usize, hints: &[u64]) -> Result<()> {
     let bytes = ByteBuf::from(Vec::from_iter(hints.iter().flat_map(|hint| hint.to_le_bytes())));
-    let (leaf, sealed) = seal(&mut store.lease()?, segment as u64, &bytes)?;
+    let (leaf, sealed) = seal(&mut store.private_lease()?, segment as u64, &bytes)?;
     db.set_hints(run, segment, leaf, &sealed)
 }
 

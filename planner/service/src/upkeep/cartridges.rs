@@ -174,6 +174,15 @@ pub fn export(shared: &Shared, Export { barcodes }: Export, _: &Call) -> Result<
 pub fn import(shared: &Shared, Import { barcodes }: Import, _: &Call) -> Result<CartridgeList> {
     let imported = shared.link()?.node.import(&barcodes)?;
     shared.store.catalogue.transaction(|db| db.change_cartridges(&imported, |c| c.away = None))?;
+    // They may have the fragments that a rescue did not find.
+    let known = shared.store.cartridges()?;
+    let any_new = imported.iter().any(|barcode| known.iter().all(|c| c.barcode != *barcode));
+    if any_new
+        && !shared.store.catalogue.db().members_on(&Barcode(String::new()), false)?.is_empty()
+    {
+        tracing::warn!("the next command that writes will first catch up from the cartridges");
+        shared.store.catalogue.db().set_lag(crate::catalogue::Lag::Behind)?;
+    }
     list(shared, &imported)
 }
 

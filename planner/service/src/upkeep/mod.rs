@@ -22,7 +22,7 @@ use itertools::Itertools;
 pub use repack::{regroup, repack};
 pub use repair::repair;
 pub use report::{locate, report};
-pub use safety::status;
+pub use safety::{hopeless, status};
 pub use scrub::scrub;
 
 use crate::{Shared, errand, model};

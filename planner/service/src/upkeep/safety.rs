@@ -1,6 +1,6 @@
 //! How safe the archive is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use entail_api::{
     Call, Result,
@@ -47,6 +47,20 @@ pub fn shortfall(store: &Store, standing: &Standing) -> Result<Vec<Short>> {
     Ok(short)
 }
 
+/// The stripes that have more members on cartridges said to be lost than their parity covers.
+pub fn hopeless(shared: &Shared) -> Result<HashSet<i64>> {
+    let standing = shared.standing()?;
+    let is_hopeless = |Short { stripe, .. }: &Short| {
+        let lost = stripe.members().filter(|(_, at)| standing.place(&at.barcode) == Place::Lost);
+        lost.count() > stripe.stripe.code.m()
+    };
+    Ok(shortfall(&shared.store, &standing)?
+        .into_iter()
+        .filter(is_hopeless)
+        .map(|short| short.stripe.number)
+        .collect())
+}
+
 fn by_collection(shared: &Shared, short: &[Short]) -> Result<Vec<CollectionSafety>> {
     let (catalogue, mut all) = (&shared.store.catalogue, BTreeMap::<_, CollectionSafety>::new());
     let counts = catalogue.db().stripe_counts()?;
@@ -80,7 +94,7 @@ pub fn status(shared: &Shared, _: Status, _: &Call) -> Result<Safety> {
     let short = shortfall(store, &standing)?;
     let (collections, key_copies) = (by_collection(shared, &short)?, store.keyring.copies());
     let staged_bytes = shared.linked().map_or(0, |link| link.writer.staged_bytes());
-    let mut db = store.catalogue.db();
+    let (is_old, mut db) = (shared.is_old_copy()?, store.catalogue.db());
     let holdings = db.holdings(None)?;
     let holding = |test: &dyn Fn(&Barcode) -> bool| {
         let barcodes = holdings
@@ -124,6 +138,6 @@ pub fn status(shared: &Shared, _: Status, _: &Call) -> Result<Safety> {
         blank_cartridges: standing.survey.places.keys().filter(is_blank).count() as u64,
         orders_pending: leased.max(usize::from(copies_lag && !orders.is_empty())) as u64,
         key_copies,
-        lagging: db.lag()? != Lag::Current,
+        lagging: db.lag()? != Lag::Current || is_old,
     })
 }
