@@ -22,6 +22,7 @@ mod print;
 mod recall;
 mod sim;
 mod token;
+mod top;
 mod verbs;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -64,6 +65,8 @@ enum Verb {
     Planner(planner::Args),
     /// Run this machine's drives as a service, for the planners given with --planner
     Node(node::Args),
+    /// Watch a planner's nodes, drives and waves. It prints once if not to a terminal
+    Top(top::Args),
     /// Make and revoke clients' tokens
     #[command(subcommand)]
     Token(token::Verb),
@@ -125,6 +128,7 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Key(args) => key::run(context, args),
         Verb::Planner(args) => planner::serve(context, args),
         Verb::Node(args) => node::run(context, args),
+        Verb::Top(args) => top::run(context, args),
         Verb::Token(verb) => token::run(context, verb),
         Verb::Enrol(verb) => enrol::run(context, verb),
         Verb::Log(args) => log::run(context, args),

@@ -11,6 +11,7 @@ mod read;
 mod roster;
 mod running;
 mod split;
+mod throughput;
 mod write;
 
 use std::{
@@ -23,14 +24,26 @@ use entail_net::Identity;
 use entail_wave::{
     Announcement, Barcode, Cancel, Cause, Contents, Download, Event, Failure, Inlet, Inventory,
     LiveSlot, Node, OnStaged, OnStep, Outcome, ReadWave, ScrubMount, Scrubbed, TapePath, Tile,
-    Usage, Volume, Work, WriteReport, WriteWave,
+    Usage, Volume, WaveState, Work, WriteReport, WriteWave,
 };
 use member::{Common, Member};
 pub use roster::NodeState;
 use roster::Roster;
+use serde::{Deserialize, Serialize};
+pub use throughput::{Output, Throughput};
 
 /// Long enough for every node that is running to announce itself to a planner that has just started.
 const GATHER_FOR: Duration = Duration::from_secs(3);
+
+/// What one node is doing.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct NodeDetail {
+    pub slots: Vec<LiveSlot>,
+    /// Each drive's last few, newest first.
+    pub paths: Vec<TapePath>,
+    /// Those that are running, without their events.
+    pub waves: Vec<WaveState>,
+}
 
 pub struct Fleet {
     common: Arc<Common>,
@@ -41,8 +54,8 @@ pub struct Fleet {
 impl Fleet {
     /// `epoch` must be above that of every planner before, so that nodes refuse those.
     pub fn new(identity: Identity, epoch: u64) -> Self {
-        let (fenced, stopped, revoked) = Default::default();
-        let common = Arc::new(Common { identity, epoch, fenced, stopped, revoked });
+        let (fenced, stopped, revoked, ledger) = Default::default();
+        let common = Arc::new(Common { identity, epoch, fenced, stopped, revoked, ledger });
         Self { common, roster: Roster::default(), started: Instant::now() }
     }
 
@@ -61,12 +74,17 @@ impl Fleet {
         self.roster.states()
     }
 
-    pub fn slots(&self, name: &str) -> Result<Vec<LiveSlot>, Failure> {
-        self.roster.named(name)?.get("/v1/slots")
+    /// Asks the node, if there is one of that name.
+    pub fn detail(&self, name: &str) -> Option<Result<NodeDetail, Failure>> {
+        self.roster.named(name).ok().map(|node| {
+            let (slots, paths) = (node.get("/v1/slots")?, node.get("/v1/paths")?);
+            Ok(NodeDetail { slots, paths, waves: node.get("/v1/waves")? })
+        })
     }
 
-    pub fn paths(&self, name: &str) -> Result<Vec<TapePath>, Failure> {
-        self.roster.named(name)?.get("/v1/paths")
+    /// Over as much of `period` as this planner has led for.
+    pub fn throughput(&self, period: Duration) -> Throughput {
+        self.common.ledger.lock().over(period, Instant::now())
     }
 
     /// Whether a node has heard from a later planner.

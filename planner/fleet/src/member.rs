@@ -14,6 +14,8 @@ use entail_wave::{
 use parking_lot::{Condvar, Mutex};
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::throughput::{Ledger, Output};
+
 /// Until a node has said what its own is.
 pub const USUAL_LEASE: Duration = Duration::from_secs(60);
 const BEAT: Duration = Duration::from_secs(1);
@@ -32,6 +34,7 @@ pub struct Common {
     pub stopped: Cancel,
     /// In order, and as a set.
     pub revoked: Mutex<(Vec<SealId>, HashSet<SealId>)>,
+    pub ledger: Mutex<Ledger>,
 }
 
 pub struct Member {
@@ -263,6 +266,9 @@ impl Member {
         let mut state = self.state.lock();
         if state.health.as_ref().is_none_or(|last| last.boot != health.boot) {
             state.revoked = 0;
+        }
+        if let Some(last) = &state.health {
+            self.common.ledger.lock().add(Output::between(last, &health), Instant::now());
         }
         state.health = Some(health);
         true

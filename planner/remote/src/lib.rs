@@ -20,8 +20,8 @@ use entail_api::{
 };
 use entail_codec::entry::{Entry, EntryPath};
 use entail_wave::Cancel;
-pub use link::enrol;
 use link::{Handle, Link};
+pub use link::{enrol, look};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use wire::{Ask, Ending, Page};

@@ -103,6 +103,21 @@ fn with_leader<T>(
     }
 }
 
+/// Asks the planner that leads, with no session: a route below `/v1`, or with a body a verb that only looks.
+pub fn look<T: DeserializeOwned>(
+    urls: &[String],
+    token: &Credential,
+    cancel: &Cancel,
+    route: &str,
+    body: Option<&impl serde::Serialize>,
+) -> Result<T> {
+    let path = format!("/v1/{route}");
+    let call = |client: &Client| {
+        body.map_or_else(|| client.get(&path), |body| client.send("POST", &path, body))
+    };
+    Ok(with_leader(urls, token, cancel, call)?.1)
+}
+
 /// Trades an invitation for a certificate.
 pub fn enrol(urls: &[String], invitation: &Credential, public_key: String) -> Result<Admission> {
     let application = Application { public_key };

@@ -7,6 +7,7 @@
 
 mod access;
 mod calls;
+mod console;
 mod desk;
 mod enrolment;
 pub mod jobs;

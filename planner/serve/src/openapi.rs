@@ -1,6 +1,7 @@
 //! `/openapi.json`, made from the types that the routes use.
 
 use entail_api::verbs::{Verb, Visitor};
+use entail_fleet::{NodeDetail, Throughput};
 use entail_remote::wire::{Admission, Application, Kept, Opened, POSTCARD, Trouble};
 use entail_wave::{Announcement, Welcome};
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ const REFUSALS: [(u16, &str); 8] = [
     (400, "The request is malformed"),
     (401, "The credential is missing, unknown, expired or revoked"),
     (403, "The credential does not allow this"),
-    (404, "There is no such session"),
+    (404, "There is no such session or node"),
     (409, "The request was understood, but refused or failed"),
     (413, "The body is too large"),
     (429, "Too many requests or sessions"),
@@ -97,6 +98,20 @@ pub fn describe() -> Value {
         ("get /metrics", "metrics", "For Prometheus", none(), text),
         ("get /v1/fleet", "fleet", "Each node and drive as it is now", none(), it.json::<Live>()),
         (
+            "get /v1/fleet/{node}",
+            "node",
+            "One node's slots, paths and waves",
+            none(),
+            it.json::<NodeDetail>(),
+        ),
+        (
+            "get /v1/throughput",
+            "throughput",
+            "Bytes delivered and drive time, in 60 spans",
+            none(),
+            it.json::<Throughput>(),
+        ),
+        (
             "post /v1/nodes",
             "announce",
             "A node says where it is",
@@ -141,6 +156,8 @@ pub fn describe() -> Value {
     ] {
         it.add(route, id, summary, body, reply);
     }
+    it.paths["/v1/fleet/{node}"]["get"]["parameters"] = json!([{ "name": "node", "in": "path", "required": true, "schema": { "type": "string", "pattern": "^[a-z0-9-]+$" } }]);
+    it.paths["/v1/throughput"]["get"]["parameters"] = json!([{ "name": "seconds", "in": "query", "description": "How far back. It is brought within 300 to 86400", "schema": { "type": "integer", "minimum": 0, "maximum": u32::MAX } }]);
     it.paths["/healthz"]["get"]["security"] = json!([]);
     it.paths["/v1/nodes"]["post"]["security"] = json!([{ "certificate": [] }]);
     let trouble = it.json::<Trouble>();

@@ -34,7 +34,7 @@ use serde_json::{Value, json};
 use crate::{
     Shared,
     access::{Grant, Rule, bad_request, forbidden, parse, unauthorized},
-    calls, enrolment,
+    calls, console, enrolment,
     leader::Leader,
     metrics, openapi,
     sessions::Session,
@@ -51,7 +51,7 @@ pub fn router(shared: &Arc<Shared>) -> Router {
         .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], description)))
         .route("/healthz", get(async |_: Leading| Json(json!({}))))
         .route("/metrics", get(scrape))
-        // A console's pages belong here, behind `Watcher`.
+        .merge(console::router())
         .route("/v1/fleet", get(fleet))
         .route("/v1/nodes", post(announce))
         .route("/v1/enrol", post(enrol))
@@ -77,9 +77,9 @@ async fn time(State(shared): State<Arc<Shared>>, request: Request, next: Next) -
     response
 }
 
-struct Rejection(Error);
+pub struct Rejection(Error);
 
-type Reply<T> = Result<T, Rejection>;
+pub type Reply<T> = Result<T, Rejection>;
 
 impl From<Error> for Rejection {
     fn from(error: Error) -> Self {
@@ -113,7 +113,7 @@ struct Leading(Arc<Leader>);
 struct Admitted(Arc<Leader>, Grant);
 
 /// A monitor, or a token that may read the whole archive.
-struct Watcher(Arc<Leader>);
+pub struct Watcher(pub Arc<Leader>);
 
 impl FromRequestParts<Arc<Shared>> for Leading {
     type Rejection = Rejection;
@@ -180,7 +180,7 @@ async fn json_body(body: Body) -> Result<Value> {
         .map_err(|error| bad_request(format!("the body is not JSON: {error}")))
 }
 
-async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Reply<T> {
     Ok(tokio::task::spawn_blocking(work).await.map_err(failed)??)

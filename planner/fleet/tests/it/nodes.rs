@@ -28,7 +28,7 @@ fn a_stripe_crosses_three_nodes_and_reads_back_in_order_with_none_of_it_through_
         assert_eq!(contents.unwrap().unwrap().indexes[0].1.fragments[0].stripe, stored.stripe);
     }
     assert!(rig.sites.iter().all(|site| site.control.bytes.load(Relaxed) < MIB / 2));
-    let path = &rig.fleet.paths("n1").unwrap()[0];
+    let path = &rig.fleet.detail("n1").unwrap().unwrap().paths[0];
     assert_eq!((path.barcode.0.as_str(), path.extents_done), (COHORT[1], path.legs.len()));
     assert!(rig.fleet.park().mounts >= 3);
     rig.assert_idle();
