@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use entail::{labels, manifest};
 use entail_api::{CollectionName, Name, Onto, parse_path};
 use entail_client::{ArchiveOptions, Scope};
 use entail_codec::{chunk::Compression, entry::EntryPath};
@@ -15,7 +16,7 @@ use entail_sheet::{is_stdin, read};
 
 use crate::{
     context::{Context, bad_usage, complete_if},
-    job, labels, manifest, print,
+    job, print,
 };
 
 pub fn entry_path() -> impl TypedValueParser<Value = EntryPath> {

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
+pub use entail::bad_usage;
 use entail_api::{
     Call, Error, Planner,
     verbs::{Verb, ask},
@@ -38,11 +39,6 @@ impl std::error::Error for Incomplete {}
 
 pub fn complete_if(complete: bool) -> Result<()> {
     if complete { Ok(()) } else { Err(Incomplete.into()) }
-}
-
-/// Status 2.
-pub fn bad_usage(message: &str) -> anyhow::Error {
-    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).into()
 }
 
 pub fn barcode(text: &str) -> Result<Barcode, String> {

@@ -51,7 +51,7 @@ fn setting(key: String, value: &str) -> Result<(String, String)> {
 }
 
 /// An empty cell says nothing.
-fn manifest(text: &str, source: &Path) -> Result<BTreeMap<EntryPath, Vec<(String, String)>>> {
+pub fn manifest(text: &str, source: &Path) -> Result<BTreeMap<EntryPath, Vec<(String, String)>>> {
     // A title may have the word "file" in it, but a header has a label beside its path.
     let (table, path) = Table::find_with_others(text, &PATH_COLUMNS)?
         .context("no row names the column path beside a label, such as consent_unit; put that header above the others")?;
@@ -99,7 +99,7 @@ impl Args {
             setting(Labels::key(name), value.trim())
         };
         let all = self.attr.iter().map(other).chain(named).collect::<Result<_>>();
-        let all = all.map_err(|error| crate::context::bad_usage(&error.to_string()))?;
+        let all = all.map_err(|error| crate::bad_usage(&error.to_string()))?;
         let by_path = self
             .manifest
             .map(|file| entail_sheet::load(&file, |text| manifest(text, source)))

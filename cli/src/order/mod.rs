@@ -1,6 +1,5 @@
 //! `entail order`: the order in which to read a list of extents from any LTO cartridge.
 
-mod input;
 mod svg;
 
 use std::{
@@ -10,11 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use entail::extents::{self, Batch};
 use entail_order::{Approach, CostModel, Geometry, Media, Tour, ascending, plan, price, sltf};
 use entail_sheet::{block_bytes, is_stdin, load};
 use serde::Serialize;
-
-use self::input::Batch;
 
 /// Print the ids of extents in a quick order for reading them from tape
 #[derive(clap::Args)]
@@ -72,9 +70,9 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         !(is_stdin(&args.extents) && args.wrap_ends.as_deref().is_some_and(is_stdin)),
         "the extents and --wrap-ends cannot both come from standard input"
     );
-    let batch = load(&args.extents, input::extents)?;
+    let batch = load(&args.extents, extents::extents)?;
     let wrap_ends = match &args.wrap_ends {
-        Some(path) => load(path, |text| input::wrap_ends(text, args.media))?,
+        Some(path) => load(path, |text| extents::wrap_ends(text, args.media))?,
         None => Vec::new(),
     };
     let geometry = Geometry::new(args.media, args.block_size, &wrap_ends);

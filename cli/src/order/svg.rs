@@ -2,9 +2,8 @@
 
 use std::fmt::{self, Formatter};
 
+use entail::extents::Batch;
 use entail_order::{Approach, Geometry, Position, Tour};
-
-use super::input::Batch;
 
 const PAGE_WIDTH_PX: f64 = 1200.0;
 const MARGIN_PX: f64 = 90.0;

@@ -90,7 +90,7 @@ fn site_with_history() -> Site {
     site.ok("archive src scans");
     site.put("retouched.tif", 1000);
     site.sh("entail tag scans first-light; entail note scans '<b>as scanned</b>'
-         entail branch open scans retouch; entail archive src scans@retouch");
+         entail branch open scans retouch; entail archive src scans --branch retouch");
     site
 }
 

@@ -43,16 +43,21 @@ impl Record {
         (keep && record.line().len() <= OUTCOME_BYTES).then_some(record)
     }
 
-    fn line(&self) -> Vec<u8> {
+    pub fn line(&self) -> Vec<u8> {
         let mut line = serde_json::to_vec(self).expect("it is plain data");
         line.push(b'\n');
         line
     }
 }
 
+/// What a journal with this text remembers.
+pub fn replay(text: &[u8]) -> Vec<Record> {
+    Scribe::reading(text).records().collect()
+}
+
 type Synced = oneshot::Sender<Result<(), Failure>>;
 
-pub struct Journal(mpsc::UnboundedSender<(Record, Option<Synced>)>);
+pub(crate) struct Journal(mpsc::UnboundedSender<(Record, Option<Synced>)>);
 
 impl Journal {
     /// Also returns the latest epoch, and the latest record of each wave, oldest first.
@@ -62,10 +67,7 @@ impl Journal {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             text => text.map_err(at(&path))?,
         };
-        let mut scribe = Scribe { path, epoch: 0, waves: VecDeque::new(), file: None };
-        // A line that a crash tore was never acknowledged.
-        let lines = text.split(|&byte| byte == b'\n');
-        lines.filter_map(|line| serde_json::from_slice(line).ok()).for_each(|r| scribe.remember(r));
+        let mut scribe = Scribe { path, ..Scribe::reading(&text) };
         let (records, (sender, mut queue)) =
             (scribe.records().collect(), mpsc::unbounded_channel());
         tokio_uring::spawn(async move {
@@ -91,6 +93,7 @@ impl Journal {
     }
 }
 
+#[derive(Default)]
 struct Scribe {
     path: PathBuf,
     epoch: u64,
@@ -100,6 +103,13 @@ struct Scribe {
 }
 
 impl Scribe {
+    fn reading(text: &[u8]) -> Self {
+        // A line that a crash tore was never acknowledged.
+        let (mut scribe, lines) = (Self::default(), text.split(|&byte| byte == b'\n'));
+        lines.filter_map(|line| serde_json::from_slice(line).ok()).for_each(|r| scribe.remember(r));
+        scribe
+    }
+
     fn remember(&mut self, record: Record) {
         match &record {
             Record::Epoch(epoch) => self.epoch = self.epoch.max(*epoch),

@@ -7,7 +7,7 @@
 mod access;
 mod announce;
 mod api;
-mod journal;
+pub mod journal;
 mod metrics;
 mod operator;
 mod status;

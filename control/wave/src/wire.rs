@@ -91,7 +91,7 @@ pub fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
-pub(crate) fn frame(runs: Vec<(u32, u64, u32)>, data: Vec<u8>) -> io::Result<Frame> {
+pub fn frame(runs: Vec<(u32, u64, u32)>, data: Vec<u8>) -> io::Result<Frame> {
     let mut end = 0;
     let span = |(tag, offset, bytes): (u32, u64, u32)| {
         end += bytes as usize;

@@ -19,7 +19,7 @@ mod locate;
 mod model;
 mod pass;
 mod recall;
-mod records;
+pub mod records;
 mod redact;
 mod rescue;
 mod runs;
@@ -36,7 +36,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use catalogue::{Away, Cartridge, CartridgeState, Catalogue, JobState};
+pub use catalogue::{Away, Cartridge, CartridgeState, Catalogue, JobState, Kind, Record};
 use entail_api::{
     Call, Commit, CommitOptions, Known, Onto, Planner, Recall, Result, Selector, Sorted, Source,
     Urgency, Version, failed,
@@ -46,6 +46,7 @@ use entail_codec::{
     stripe::Code,
 };
 use entail_wave::{Node, Usage};
+pub use extract::{Member, Span, Spot};
 pub use jobs::Job;
 pub use model::rebuilding;
 use parking_lot::Mutex;

@@ -29,8 +29,8 @@ use entail_codec::{
 pub use footprint::shape;
 pub use freeze::{cut, freeze};
 use jiff::Timestamp;
-pub use members::save_members;
 use members::{Components, Members};
+pub use members::{Member, Span, Spot, save_members};
 
 use crate::{
     Shared, Store, history,

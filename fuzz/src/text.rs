@@ -1,0 +1,131 @@
+//! What people type, and the files that they bring.
+
+use std::{hint::black_box, path::Path};
+
+use crate::{Seeds, forms::*, sample};
+
+fn csv<const N: usize>(rows: &[[&str; N]]) -> Vec<u8> {
+    entail_sheet::to_csv(rows.iter().map(|row| row.map(String::from))).expect("a Vec takes any row")
+}
+
+pub mod selector {
+    use entail_api::Selector;
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        texts([
+            r#"all and not (prefix("a/b") or glob("**/{x,y}?.[a-c]*"))"#,
+            r#"attr("site", "n\u{e9}\n") or unit("7") or author("lab") or split("train")"#,
+            r#"list("a", "b/c") and provenance_class("curated")"#,
+            r#"span("a/b.tif", 5, 90)"#,
+            r#"glob("*.tif") and sample(7, 100)"#,
+        ])
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        let selector = text::<Selector>(bytes)?;
+        black_box((sample::entries().map(|entry| selector.matches(&entry)), selector.roots()));
+        Some(())
+    }
+}
+
+pub mod names {
+    use entail_api::{CodeText, Name, PathText, Period, Retention, Source, Split};
+    use entail_codec::order::{Approval, Hash};
+    use entail_order::Media;
+    use entail_wave::Barcode;
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        let (citation, order) = (sample::certificate().citation, sample::order());
+        let made =
+            [citation.to_string(), order.id().to_string(), order.order.approvals[0].to_string()];
+        let typed = [
+            "scans@2",
+            "a/b@main",
+            r"a/\xff\n",
+            "90d",
+            "1h 30m",
+            "last:3",
+            "train=a/b",
+            "3+2",
+            "LTO-9",
+        ];
+        [texts(made), texts(typed)].concat()
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        macro_rules! read_as {
+            ($($kind:ty),*) => { [$(text::<$kind>(bytes).is_some()),*] };
+        }
+        black_box(text::<Period>(bytes).map(|period| (period.ago(), period.hence())));
+        any(read_as!(
+            Source, Name, PathText, Period, Retention, Split, CodeText, Media, Barcode, Hash,
+            Approval
+        ))
+    }
+}
+
+pub mod certificate {
+    use entail_api::certificate::Certificate;
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        vec![to_json(&sample::certificate())]
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        json::<Certificate>(bytes)?.check().ok()
+    }
+}
+
+/// The sheets that `entail order` reads.
+pub mod extents {
+    use entail::extents::{extents, wrap_ends};
+    use entail_order::Media;
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        vec![
+            csv(&[["id", "start_block", "end_block"], ["a", "1,000", "2,500"], ["b", "7", "9"]]),
+            "\u{feff}Run 7;;\r\nID;Start block;End block\r\na;1.000,0;1,5E+03\r\nTotal;1000;1500"
+                .into(),
+            csv(&[["wrap", "end_block"], ["0", "245000"], ["1", "490100"]]),
+        ]
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        let text = str::from_utf8(bytes).ok()?;
+        any([extents(text).is_ok(), wrap_ends(text, Media::Lto9).is_ok()])
+    }
+}
+
+/// Checksums, labels and lists of paths.
+pub mod manifest {
+    use entail_client::Scope;
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        let sum = sample::order().id().to_string();
+        vec![
+            format!("{sum}  a/b\n\\{sum} *c\\n\nMD5 (d) = {}\n", &sum[..32]).into(),
+            csv(&[["path", "adler32"], ["/data/x.root", "024d0127"]]),
+            csv(&[["file", "consent unit", "provenance"], ["a/b", "7", "curated"]]),
+            "a/b\0./c\0".into(),
+        ]
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        let source = Path::new("/data");
+        any([
+            entail::manifest::parse(bytes, source).is_ok(),
+            str::from_utf8(bytes).is_ok_and(|text| entail::labels::manifest(text, source).is_ok()),
+            Scope::default().list(bytes, source).is_ok(),
+        ])
+    }
+}
