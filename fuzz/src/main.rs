@@ -28,5 +28,7 @@ libfuzzer_sys::fuzz_target!(
         write_seeds(corpus.as_ref()).expect("the corpus can be written");
         std::process::exit(0);
     },
-    |bytes: &[u8]| _ = (CHOSEN.run)(bytes)
+    |bytes: &[u8]| {
+        (CHOSEN.run)(bytes);
+    }
 );

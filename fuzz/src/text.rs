@@ -91,10 +91,13 @@ pub mod extents {
 
     pub fn seeds() -> Seeds {
         vec![
-            csv(&[["id", "start_block", "end_block"], ["a", "1,000", "2,500"], ["b", "7", "9"]]),
-            "\u{feff}Run 7;;\r\nID;Start block;End block\r\na;1.000,0;1,5E+03\r\nTotal;1000;1500"
-                .into(),
-            csv(&[["wrap", "end_block"], ["0", "245000"], ["1", "490100"]]),
+            csv(&[
+                ["id", "start_block", "end_block"],
+                ["a", "1,000,000", "2,500,000"],
+                ["b", "7", "9"],
+            ]),
+            "\u{feff}Run 7;;\r\nID;Start block;End block\r\na;1000;1500\r\nTotal;1000;1500".into(),
+            csv(&[["Last block"], ["245000"], ["490100"]]),
         ]
     }
 

@@ -83,7 +83,7 @@ fn the_plant_is_only_for_tokens_that_may_read_all() {
 /// `scans` has two branches, and is long enough to cover many wraps of its small cartridges.
 fn site_with_history() -> Site {
     let site = Site::bare();
-    site.ok("init --sim-drives 3 --sim-cartridges 14 --sim-cartridge-size 400MB --code 3+1 --xorb-size 8MiB");
+    site.ok("init --sim-drives 3 --sim-cartridges 14 --sim-cartridge-size 1GB --block-size 128KiB --code 3+1 --xorb-size 8MiB");
     site.put(MARKUP, 10);
     site.ok("archive src private");
     (0..600).for_each(|n| site.put(&format!("plates/{}/{n:03}.tif", n % 7), MIB / 3 + n));
@@ -98,7 +98,7 @@ fn site_with_history() -> Site {
 #[ignore = "needs Debian's chromium and chromium-driver"]
 fn the_console_in_chromium() {
     let site = site_with_history();
-    site.pace(Some(25));
+    site.pace(Some(4));
     let (planner, _node) = Planner::with_node(&site, "http");
     planner.sh("entail token create all --rights read > all
          entail token create lab --rights read --collection scans > lab");

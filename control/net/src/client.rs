@@ -117,7 +117,7 @@ impl Client {
         self.parse(self.call("GET", path, None)?)
     }
 
-    /// An empty answer reads as `null`.
+    /// `null` is sent as no body, and an empty answer reads as `null`.
     pub fn send<T: DeserializeOwned>(
         &self,
         method: &str,
@@ -125,7 +125,9 @@ impl Client {
         body: &impl Serialize,
     ) -> Result<T, CallError> {
         let body = serde_json::to_vec(body).map_err(|error| self.unanswered(error))?;
-        self.parse(self.call(method, path, Some(("application/json", &body)))?)
+        // A server may close the connection over a body that its route has no reason to read.
+        let body = (body != b"null").then_some(("application/json", &body[..]));
+        self.parse(self.call(method, path, body)?)
     }
 
     /// Sends a body with its content type, and returns that of a successful answer as it arrives.

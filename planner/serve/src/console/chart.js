@@ -12,10 +12,10 @@ function ago(seconds) {
   return seconds > 3600 ? `−${number(seconds / 3600)} h` : `−${number(seconds / 60)} min`;
 }
 
-/** The least of 1, 2 or 5 times a power of ten that is no less than `value`. */
+/** The least round number that is no less than `value`. */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 5, 10].find((step) => step * power >= value);
+  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
 }
 
 export function chart({ spans, span_seconds, total }) {

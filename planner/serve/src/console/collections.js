@@ -95,7 +95,12 @@ function showFiles(version) {
     list.replaceWith((list = html("div", {})));
     listFiles(list, source, target.value || null);
   };
-  const filter = html("input", { type: "search", placeholder: "Folder or file", "aria-label": "Folder or file", change: narrow });
+  const filter = html("input", {
+    type: "search",
+    placeholder: "Folder or file",
+    "aria-label": "Folder or file",
+    change: narrow,
+  });
   const title = html("h2", {}, span("name", source), span("key", count(version.files, "file")), filter);
   byId("files").replaceChildren(title, list);
   listFiles(list, source, null);

@@ -42,7 +42,8 @@ export function draw(id, data, render) {
   drawn.set(id, text);
 }
 
-export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: value < 100 ? 3 : undefined, maximumFractionDigits: 0 });
+export const number = (value) =>
+  value.toLocaleString("en", { maximumSignificantDigits: value < 100 ? 3 : undefined, maximumFractionDigits: 0 });
 
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 

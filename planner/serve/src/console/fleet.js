@@ -88,8 +88,10 @@ function slots({ libraries, cartridges }) {
     return html("div", { class: "rack" }, span("quiet", `${kind}s ${full}/${own.length}`), list);
   };
   return libraries.map(({ name, site, slots }) => [
-    html("h3", {}, name, span("quiet", site && ` at ${site}`)),
-    slots.length ? ["drive", "picker", "slot", "mail slot"].map((kind) => group(slots, kind)) : quiet("No slots to show."),
+    html("h3", {}, name, span("quiet", site !== name && ` at ${site}`)),
+    slots.length
+      ? ["drive", "picker", "slot", "mail slot"].map((kind) => group(slots, kind))
+      : quiet("No slots to show."),
   ]);
 }
 

@@ -72,7 +72,9 @@ function enter(text) {
 }
 
 byId("sign-out").addEventListener("click", () => leave(""));
-byId("token-file").addEventListener("change", async ({ target }) => enter(await target.files[0].slice(0, 65_536).text()));
+byId("token-file").addEventListener("change", async ({ target }) =>
+  enter(await target.files[0].slice(0, 65_536).text()),
+);
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   enter(byId("token").value);

@@ -25,7 +25,11 @@ function drawing({ legs, wraps, extents_done }, isLive) {
   const state = (index) => (index < extents_done ? "done" : isLive && index === extents_done ? "now" : "ahead");
   const locates = legs.slice(1).map((leg, index) => `M${point(legs[index].to)}L${point(leg.from)}`);
   const reads = legs.map((leg, index) => {
-    const tip = svg("title", {}, `${index + 1}: blocks ${leg.from.block} to ${leg.to.block}, from wrap ${leg.from.wrap}`);
+    const tip = svg(
+      "title",
+      {},
+      `${index + 1}: blocks ${leg.from.block} to ${leg.to.block}, from wrap ${leg.from.wrap}`,
+    );
     return svg("path", { class: `leg ${state(index)}`, d: serpentine(leg) }, tip);
   });
   const stride = Math.ceil((last + 1) / MOST_RULES);
@@ -72,10 +76,15 @@ export function waves(nodes) {
   const live = nodes.flatMap((node) => node.drives.flatMap((drive) => livePath(node, drive) ?? []));
   const ended = nodes.flatMap((node) => node.paths).filter((path) => !live.includes(path));
   const shown = [...live, ...ended.slice(0, Math.max(0, ROW_PATHS - live.length))];
-  const chip = (node, wave) => span("badge", `${wave.kind} `, span("code", wave.id), ` on ${node.name}`);
+  const chip = (node, { id, kind }) =>
+    html("span", { class: "badge", title: id }, `${kind} `, span("code", id.slice(0, 8)), ` on ${node.name}`);
   const running = nodes.flatMap((node) => node.waves.map((wave) => chip(node, wave)));
   return [
     running.length ? html("p", { class: "chips" }, running) : quiet("No wave is running."),
-    html("div", { class: "paths" }, shown.map((path) => figure({ path, isLive: live.includes(path) }))),
+    html(
+      "div",
+      { class: "paths" },
+      shown.map((path) => figure({ path, isLive: live.includes(path) })),
+    ),
   ];
 }
