@@ -12,7 +12,7 @@ use entail_sim::{Library, Spec};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{Seeds, forms::any};
+use crate::{Seeds, forms::any, text::tour_with};
 
 #[derive(Serialize, Deserialize)]
 enum Verdict {
@@ -171,7 +171,8 @@ pub mod drive_replies {
         drive.locate(0)?;
         // The record, the filemark and the end of data.
         (0..3).try_for_each(|_| drive.read(&mut record, 64).map(drop))?;
-        black_box((drive.position()?, drive.space_to_end()?, drive.wrap_ends()?));
+        black_box((drive.position()?, drive.space_to_end()?));
+        tour_with(&drive.wrap_ends()?.unwrap_or_default());
         black_box((
             drive.recommended_order(&[1..2, 0..1])?,
             drive.alerts()?.names(),

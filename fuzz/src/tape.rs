@@ -148,7 +148,7 @@ pub mod sealed_entry {
 
 pub mod entry {
     use entail_api::Want;
-    use entail_codec::entry::{Entry, unescape};
+    use entail_codec::entry::{Entry, Escaped, unescape};
 
     use super::*;
 
@@ -158,7 +158,7 @@ pub mod entry {
 
     pub fn run(bytes: &[u8]) -> Option<()> {
         let entry = postcard(bytes).filter(Entry::is_sound)?;
-        assert_eq!(unescape(&entry.path.to_string()).as_ref(), Ok(&entry.path.0));
+        assert_eq!(unescape(&Escaped(&entry.path.0).to_string()).as_ref(), Ok(&entry.path.0));
         black_box((entry.path.split(), Want::of(0, &entry)));
         if let Some(content) = entry.content() {
             content.parts.iter().for_each(use_part);

@@ -1,11 +1,23 @@
 //! What people type, and the files that they bring.
 
-use std::{hint::black_box, path::Path};
+use std::{hint::black_box, ops::Range, path::Path};
+
+use entail_order::{CostModel, Geometry, Media, plan};
 
 use crate::{Seeds, forms::*, sample};
 
 fn csv<const N: usize>(rows: &[[&str; N]]) -> Vec<u8> {
     entail_sheet::to_csv(rows.iter().map(|row| row.map(String::from))).expect("a Vec takes any row")
+}
+
+fn tour(wrap_ends: &[u64], extents: &[Range<u64>]) {
+    let geometry = Geometry::new(Media::Lto9, 1 << 18, wrap_ends);
+    assert_eq!(plan(&geometry, &CostModel::cern(), 0, extents).steps.len(), extents.len());
+}
+
+/// Orders some extents on a tape with these wraps.
+pub fn tour_with(wrap_ends: &[u64]) {
+    tour(wrap_ends, &[900_000..900_100, 2..9, 70_000_000..70_000_001]);
 }
 
 pub mod selector {
@@ -33,7 +45,6 @@ pub mod selector {
 pub mod names {
     use entail_api::{CodeText, Name, PathText, Period, Retention, Source, Split};
     use entail_codec::order::{Approval, Hash};
-    use entail_order::Media;
     use entail_wave::Barcode;
 
     use super::*;
@@ -85,7 +96,6 @@ pub mod certificate {
 /// The sheets that `entail order` reads.
 pub mod extents {
     use entail::extents::{extents, wrap_ends};
-    use entail_order::Media;
 
     use super::*;
 
@@ -103,7 +113,12 @@ pub mod extents {
 
     pub fn run(bytes: &[u8]) -> Option<()> {
         let text = str::from_utf8(bytes).ok()?;
-        any([extents(text).is_ok(), wrap_ends(text, Media::Lto9).is_ok()])
+        any([
+            extents(text)
+                .map(|batch| tour(&[], &batch.extents[..batch.extents.len().min(12)]))
+                .is_ok(),
+            wrap_ends(text, Media::Lto9).map(|ends| tour_with(&ends)).is_ok(),
+        ])
     }
 }
 
