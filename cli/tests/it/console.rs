@@ -112,9 +112,8 @@ fn the_console_in_chromium() {
     assert_eq!(browser.count("#drives tbody tr"), 3);
     assert!(browser.count("#slots .used") >= 4 && browser.count("#slots .blank") > 0);
 
-    let recall =
-        site.start(&format!("recall scans copy --glob plates/3/* --planner {}", planner.url));
-    wait_until(|| browser.count("#chart rect") >= 3 && browser.count("figure.live .leg.done") > 0);
+    let recall = site.start(&format!("recall scans copy --glob *7.tif --planner {}", planner.url));
+    wait_until(|| browser.count("#chart rect") > 0 && browser.count("figure.live .leg.done") > 8);
     assert!(browser.count("figure.live .leg.ahead") > 0 && browser.count("#drives progress") > 0);
     browser.photograph("console");
     drop(recall);
