@@ -204,11 +204,12 @@ pub mod records {
 
     pub fn seeds() -> Seeds {
         let (now, certificate, signed) = (Timestamp::now(), sample::certificate(), sample::order());
+        let pointer = Pointer { id: certificate.statement.versions[0].id, number: 1 };
         let splits = vec!["train=a/b".parse().expect("it is a split")];
         vec![
             seed(Policy { splits, pool: vec!["E0*".into()], ..Policy::default() }),
-            seed(BranchRecord { from: Some(1), floor: 2 }),
-            seed(TagRecord(1)),
+            seed(BranchRecord { from: Some(pointer), floor: 2 }),
+            seed(TagRecord(pointer)),
             seed(ExpiryRecord(now)),
             seed(OrderRecord {
                 files: signed.order.terms.leaves.clone(),
@@ -231,7 +232,7 @@ pub mod records {
             ($($kind:ty),*) => {$(record.read::<$kind>().ok()?;)*};
         }
         read_as!(BranchRecord, LeaseRecord, TagRecord, NoteRecord, HoldRecord, ExpiryRecord);
-        read_as!(AdoptionRecord, CutRecord, ReleaseRecord);
+        read_as!(LitterRecord, AdoptionRecord, CutRecord, ReleaseRecord);
         black_box(record.read::<Policy>().ok()?.map(|it| it.split_of(&sample::entries()[0])));
         black_box(record.read::<ExtractRecord>().ok()?.map(|it| it.statement.citation()));
         if let Some(OrderRecord { signed, files, .. }) = record.read().ok()? {
