@@ -8,7 +8,7 @@ use entail_api::verbs::{
 };
 use entail_client::ArchiveOptions;
 use entail_home::{Home, RescueOptions};
-use entail_sim::{Effect, Injection, Trigger};
+use entail_sim::{CartridgeKind, Effect, Injection, Trigger};
 use entail_wave::{Barcode, Cancel};
 
 use crate::rig::{COLLECTION, MIB, Rig, archive_request, assert_same, files_in};
@@ -229,11 +229,12 @@ fn versions_of_two_catalogues_with_one_number_are_both_rescued() {
     let first = files_in(&rig.source);
     // A catalogue that knows nothing of the first cartridges starts the collection again.
     let used = rig.used();
-    rig.ask(Export { barcodes: used.clone() });
+    rig.vault(&used);
     rig.run(&archive_request(&rig.source, "other", Default::default())).unwrap();
     rig.rescue(false);
     rig.put("b", 5);
     rig.archive();
+    used.iter().for_each(|barcode| rig.library().insert(&barcode.0, CartridgeKind::Data).unwrap());
     rig.ask(Import { barcodes: used.clone() });
     let refusal = rig.label(&used[0], true).unwrap_err();
     assert!(refusal.to_string().contains("never overwritten"), "{refusal}");
