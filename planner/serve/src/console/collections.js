@@ -92,7 +92,9 @@ function showFiles(version) {
   let list = html("div", {});
   const narrow = ({ target }) => {
     // A listing that is still on its way then fills an element that is no longer shown.
-    list.replaceWith((list = html("div", {})));
+    const old = list;
+    list = html("div", {});
+    old.replaceWith(list);
     listFiles(list, source, target.value || null);
   };
   const filter = html("input", {
