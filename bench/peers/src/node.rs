@@ -130,6 +130,8 @@ impl Rig {
         {
             let file = File::options()
                 .write(true)
+                .create(true)
+                .truncate(false)
                 .open(self.home.path.join(format!("library/{}.data", cartridge.barcode)))?;
             fallocate(file, FallocateFlags::KEEP_SIZE, 0, bytes)?;
         }

@@ -21,6 +21,9 @@ use crate::{
 };
 
 const RUNS_TO_MERGE: usize = 8;
+/// Short of this many runs, a commit copies no more than 16 times its own entries, or than a small one may.
+const RUNS_THAT_MUST_MERGE: usize = 64;
+const ENTRIES_FOR_SMALL_COMMIT: u64 = 1 << 16;
 
 /// A run on its way to the catalogue and to tape.
 struct NewRun<'a, 'e> {
@@ -50,10 +53,13 @@ impl NewRun<'_, '_> {
 
 /// How many of a version's runs the next one keeps as they are. A run is merged with all those after it
 /// once they are many and together outweigh it. So a root stays short, and an entry is seldom copied.
-fn runs_to_keep(runs: &[Run]) -> usize {
+fn runs_to_keep(runs: &[Run], own_entries: u64) -> usize {
+    let affordable = (16 * own_entries).max(ENTRIES_FOR_SMALL_COMMIT);
     let (mut after, mut kept) = (0, runs.len());
     for (at, run) in runs.iter().enumerate().rev() {
-        if run.entries <= after && runs.len() - at >= RUNS_TO_MERGE {
+        let least =
+            if run.entries + after <= affordable { RUNS_TO_MERGE } else { RUNS_THAT_MUST_MERGE };
+        if run.entries <= after && runs.len() - at >= least {
             kept = at;
         }
         after += run.entries;
@@ -160,7 +166,7 @@ impl Draft {
             return Ok(Committed { version, read_costs: Vec::new() });
         }
         let mut errand = Errand::start(&self.shared, self.group()?, self.collection())?;
-        let kept = if self.options.rewrite { 0 } else { runs_to_keep(&root.runs) };
+        let kept = if self.options.rewrite { 0 } else { runs_to_keep(&root.runs, entries) };
         let older = root.runs.split_off(kept);
         root.runs
             .extend((!older.is_empty()).then(|| self.compact(&older, &mut errand)).transpose()?);
@@ -237,5 +243,20 @@ impl Draft {
             estimate: model::reading(&plant, extents),
         };
         Ok(by_split.into_iter().map(cost).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_commit_leaves_large_runs_alone_until_they_are_very_many() {
+        let kept = |large: usize, own_entries| {
+            let sizes = [vec![1_000_000; large], vec![10; 8]].concat();
+            let run = |entries| Run { id: RunId([0; 16]), entries, parts: Vec::new() };
+            runs_to_keep(&Vec::from_iter(sizes.into_iter().map(run)), own_entries)
+        };
+        assert_eq!([kept(2, 10), kept(2, 1_000_000), kept(60, 10)], [2, 0, 0]);
     }
 }
