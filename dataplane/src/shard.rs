@@ -112,7 +112,10 @@ impl Shard {
 impl Drop for Shard {
     fn drop(&mut self) {
         self.jobs = None;
-        if let Some(thread) = self.thread.take() {
+        // One of its own tasks may have been the last to hold it.
+        let is_another =
+            |own: &ExecutorJoinHandle<()>| own.thread().id() != std::thread::current().id();
+        if let Some(thread) = self.thread.take().filter(is_another) {
             thread.join().ok();
         }
     }
@@ -130,5 +133,19 @@ impl<T> Task<T> {
 impl<T> Task<Result<T, Failure>> {
     pub fn join(self) -> Result<T, Failure> {
         self.0.recv().map_err(|_| node_failure("a shard has stopped"))?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn its_own_task_may_be_the_one_to_drop_it() {
+        let (shard, (give, given)) =
+            (Shard::start((0, &allowed_cores()[0])).unwrap(), flume::bounded::<Shard>(1));
+        let task = shard.spawn(async move || drop(given.recv_async().await));
+        give.send(shard).ok();
+        assert!(task.ends_within(Duration::from_secs(60)));
     }
 }
