@@ -5,7 +5,7 @@ use std::time::Instant;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use rustix::process::Signal;
 
-use crate::site::{MIB, Site, each, wait_until};
+use crate::site::{MIB, Ran, Site, each, wait_until};
 
 #[test]
 fn ctrl_c_leaves_an_archive_tidy_and_says_how_to_resume() {
@@ -48,22 +48,21 @@ fn kill_at_random(site: &Site, line: &str, mut prepare: impl FnMut(usize), check
     let (mut random, mut span) = (SmallRng::seed_from_u64(9), std::time::Duration::ZERO);
     for round in 0..7 {
         prepare(round);
+        // A redaction that an earlier run of the round finished finds nothing more.
+        let finished = |ran: &Ran| {
+            ran.status == Some(0) || round > 0 && ran.err.contains("nothing is destroyed")
+        };
         let mut started = Instant::now();
         for _ in 0..round.min(2) {
             let running = site.start(line);
             std::thread::sleep(span.mul_f64(random.random()));
             running.signal(Signal::KILL);
             let ran = running.finish();
-            assert!(matches!(ran.status, None | Some(0)), "{}", ran.err);
+            assert!(ran.status.is_none() || finished(&ran), "{}", ran.err);
             started = Instant::now();
         }
-        // A redaction that had finished finds nothing more.
         let last = site.run(line);
-        assert!(
-            last.status == Some(0) || round > 0 && last.err.contains("nothing is destroyed"),
-            "{}",
-            last.err
-        );
+        assert!(finished(&last), "{}", last.err);
         span = if round == 0 { started.elapsed() } else { span };
         site.assert_stage_is_empty();
         check();
