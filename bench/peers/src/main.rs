@@ -6,6 +6,7 @@ mod kit;
 mod node;
 mod order;
 mod rebuild;
+mod sandbox;
 mod scale;
 mod service;
 mod tools;
@@ -67,6 +68,8 @@ enum Benchmark {
     Year,
     /// The order of reads, beside greedy nearest neighbour
     Order,
+    /// The start of a sandbox, beside bubblewrap alone
+    Sandbox,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -92,6 +95,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Compression => daily::compression(bench),
             Benchmark::Year => daily::year(bench),
             Benchmark::Order => order::run(),
+            Benchmark::Sandbox => sandbox::run(bench),
         }?;
     }
     Ok(())
