@@ -1,6 +1,7 @@
 //! The `entail` binary: argument parsing and printing only.
 
 mod archive;
+mod bag;
 mod config;
 mod context;
 mod demo;
@@ -54,6 +55,9 @@ enum Verb {
     Check(archive::CheckArgs),
     #[command(flatten)]
     Catalogue(verbs::Verb),
+    /// Make, check and export BagIt bags
+    #[command(subcommand)]
+    Bag(bag::Verb),
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
@@ -122,6 +126,7 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Cat(args) => recall::cat(context, args),
         Verb::Check(args) => archive::check(context, args),
         Verb::Catalogue(verb) => verbs::run(context, verb),
+        Verb::Bag(verb) => bag::run(context, verb),
         Verb::Job(verb) => job::run(context, verb),
         Verb::Key(args) => key::run(context, args),
         Verb::Planner(args) => planner::serve(context, args),

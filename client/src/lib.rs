@@ -8,6 +8,7 @@ mod attributes;
 mod check;
 mod compare;
 mod content;
+mod folder;
 mod restore;
 mod tree;
 mod verify;
@@ -21,14 +22,17 @@ use std::{
 pub use archive::{
     ArchiveOptions, Archived, Checksum, Checksums, Labelling, archive, archive_stream,
 };
+pub use attributes::Stat;
 pub use check::{Checked, check};
 pub use compare::compare;
 use entail_api::{Call, Planner, Result};
 use entail_codec::entry::EntryPath;
 use entail_wave::Cancel;
+pub use folder::{Listing, list};
 use parking_lot::Mutex;
 pub use restore::{RecallOptions, Recalled, cat, estimate, recall, tar};
 use serde::{Deserialize, Serialize};
+pub use tree::Tree;
 pub use verify::{Verified, verify};
 pub use walk::Scope;
 
@@ -66,11 +70,11 @@ impl Progress {
         (self.done.load(Relaxed), self.total.load(Relaxed))
     }
 
-    fn expect(&self, bytes: u64) {
+    pub fn expect(&self, bytes: u64) {
         self.total.fetch_add(bytes, Relaxed);
     }
 
-    fn advance(&self, bytes: u64) {
+    pub fn advance(&self, bytes: u64) {
         self.done.fetch_add(bytes, Relaxed);
     }
 }
@@ -113,8 +117,8 @@ fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Runs `work` on each of the [`workers`].
-fn in_parallel<T: Send>(work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+/// Runs `work` on a thread for each core, up to 8.
+pub fn in_parallel<T: Send>(work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let work = &work;
         let threads: Vec<_> =

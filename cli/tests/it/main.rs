@@ -1,6 +1,7 @@
 //! The `entail` binary, run as its users run it. It needs bash, GNU tar, find, coreutils, setsid, python3 and, for
 //! the test that needs root, unshare and mount.
 
+mod bags;
 mod browser;
 mod checksums;
 mod console;
