@@ -2,6 +2,7 @@
 
 mod archive;
 mod bag;
+mod bin_store;
 mod config;
 mod context;
 mod demo;
@@ -58,6 +59,8 @@ enum Verb {
     /// Make, check and export BagIt bags
     #[command(subcommand)]
     Bag(bag::Verb),
+    /// Keep a text corpus's PDFs and other binaries in the archive, and out of git
+    Bin(bin_store::Args),
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
@@ -127,6 +130,7 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Check(args) => archive::check(context, args),
         Verb::Catalogue(verb) => verbs::run(context, verb),
         Verb::Bag(verb) => bag::run(context, verb),
+        Verb::Bin(args) => bin_store::run(context, args),
         Verb::Job(verb) => job::run(context, verb),
         Verb::Key(args) => key::run(context, args),
         Verb::Planner(args) => planner::serve(context, args),

@@ -1,5 +1,6 @@
 //! Benchmarks. Each runs its peer or its bound in the same run, and says which targets it missed.
 
+mod bin_store;
 mod catalogue;
 mod daily;
 mod kit;
@@ -28,6 +29,9 @@ struct Cli {
     /// How many million files `catalogue` has
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=100))]
     millions: u64,
+    /// Where `bin-ingest` finds its PDFs, which may be gzipped
+    #[arg(long, default_value = "/usr/share/doc")]
+    pdfs: PathBuf,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,6 +74,10 @@ enum Benchmark {
     Order,
     /// The start of a sandbox, beside bubblewrap alone
     Sandbox,
+    /// `bin ingest` of real PDFs, beside Ghostscript and pdftotext alone
+    BinIngest,
+    /// `bin verify` and a second `bin migrate` of 10,000 wrappers, beside grep
+    BinVerify,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -96,6 +104,8 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Year => daily::year(bench),
             Benchmark::Order => order::run(),
             Benchmark::Sandbox => sandbox::run(bench),
+            Benchmark::BinIngest => bin_store::ingest(bench, &cli.pdfs),
+            Benchmark::BinVerify => bin_store::verify(bench),
         }?;
     }
     Ok(())

@@ -2,6 +2,8 @@
 //! the test that needs root, unshare and mount.
 
 mod bags;
+mod bin_pdfs;
+mod bin_store;
 mod browser;
 mod checksums;
 mod console;

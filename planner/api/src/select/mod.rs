@@ -144,6 +144,11 @@ impl Selector {
         Self::default().and(Filter::Prefix(prefix))
     }
 
+    /// Exactly these paths.
+    pub fn listing(paths: impl IntoIterator<Item = EntryPath>) -> Self {
+        Self::default().and(Filter::List(paths.into_iter().collect()))
+    }
+
     fn and(self, filter: Filter) -> Self {
         Self { filter: Filter::all_of(vec![self.filter, filter]), ..self }
     }
