@@ -3,6 +3,7 @@
 
 mod disk;
 mod forms;
+mod guest;
 mod network;
 mod sample;
 mod scsi;
@@ -32,5 +33,6 @@ targets! {
     scsi: drive_replies, changer_replies, scsi_capture;
     disk: plain_key_file, wrapped_key_file, shares, config, journal;
     network: token, stream_head, wave, node_reply, session_call, verb;
+    guest: image, rows, wrapper;
     text: selector, names, certificate, extents, manifest;
 }

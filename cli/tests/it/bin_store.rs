@@ -95,11 +95,15 @@ fn absent_is_a_state_and_only_fetch_ends_it() {
 fn clients_share_the_cache_and_never_a_collection() {
     let site = corpus(Site::new());
     site.sh("mkdir -p all/one all/two; cp -r src all/one/corpus; cp -r src all/two/corpus");
-    let [one, two] = ["one", "two"].map(|it| site.json(&format!("bin migrate all/{it}/corpus")));
-    assert_ne!(collection(&one), collection(&two));
+    // Neither repository joins the corpus that lies around it.
+    site.ok("bin ingest src/a.docx --into all --collection outer");
+    let [one, two] = ["all/one/corpus", "all"].map(|it| site.json(&format!("bin migrate {it}")));
+    assert_eq!(two["collections"].as_array().unwrap().len(), 2);
+    assert_ne!(collection(&one), "outer");
+    assert_eq!(site.files("outer").len(), 1);
     assert_eq!(two["sent_bytes"], 500_000);
     site.fails("bin migrate all/one/corpus/sub --collection other", "names the collection");
-    assert_eq!(site.json("bin verify all")["verified"], 6);
+    assert_eq!(site.json("bin verify all")["verified"], 7);
     site.ok("bin evict all/one");
     assert_eq!(site.json("bin fetch all/two")["recalled"], 2);
     assert_eq!(site.json("bin fetch all/one")["recalled"], 0);
@@ -167,6 +171,7 @@ fn nothing_is_stored_that_no_wrapper_can_point_to() {
     assert_eq!(each(&report["stored"], "wrapper"), wrappers);
     assert_eq!(site.files("data").len(), 3);
     assert_eq!(site.json("bin verify src")["not_migrated"].as_array().unwrap().len(), 5);
+    site.fails("bin ingest src/both.zip", "could belong to another");
     site.fails("bin ingest src/both.md", "Markdown");
     site.fails("bin fetch src/both.md", "no binary_key");
 }

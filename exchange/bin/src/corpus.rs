@@ -1,4 +1,5 @@
-//! A corpus is a folder with a marker, which names its collection. A folder below it can be another.
+//! A corpus is a folder with a marker, which names its collection. A folder below it can be another,
+//! and a git repository always is, since its clones must have the marker too.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Pointer, Settings, at, durable, kinds, note, shown, wrapper};
 
 pub const MARKER: &str = ".entail-bin.toml";
+
+const GIT: &str = ".git";
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,7 +60,12 @@ impl Corpus {
     /// The one that `folder`, a real path, lies in. If there is none, it starts there.
     pub fn of(folder: &Path, asked: Option<&CollectionName>) -> Result<Self> {
         for root in folder.ancestors() {
-            let Some(named) = read_marker(root)? else { continue };
+            let Some(named) = read_marker(root)? else {
+                if root.join(GIT).exists() {
+                    break;
+                }
+                continue;
+            };
             if let Some(asked) = asked.filter(|asked| **asked != named) {
                 let marker = shown(&root.join(MARKER));
                 return Err(failed(format!("{marker} names the collection {named}, not {asked}")));
@@ -107,8 +115,9 @@ enum Found {
 impl Scan {
     /// Adds all below `folder`, a real path, but for hidden files and folders. Links are not followed.
     pub fn add(&mut self, folder: &Path, settings: &Settings, cancel: &Cancel) -> Result<()> {
+        let hidden = [".*".into(), format!("!{MARKER}"), format!("!{GIT}"), format!("**/{GIT}/*")];
         let scope = Scope {
-            excludes: [&[".*".into(), format!("!{MARKER}")], &settings.excludes[..]].concat(),
+            excludes: [&hidden[..], &settings.excludes].concat(),
             private: [&settings.private[..], &[settings.cache.folder().into()]].concat(),
             ..Scope::default()
         };
@@ -120,13 +129,14 @@ impl Scan {
         let (mut files, mut inner) = (Vec::new(), HashMap::new());
         for (path, stat) in listing.found {
             let path = folder.join(OsStr::from_bytes(&path.0));
+            let marks_corpus = path.ends_with(MARKER) || path.ends_with(GIT);
             match (path.parent(), stat.kind) {
-                (Some(root), _) if path.ends_with(MARKER) && root != folder => {
+                (Some(root), _) if marks_corpus && root != folder && path != folder => {
                     let corpus = Corpus::of(root, None)?;
                     self.corpora.entry(corpus.clone()).or_default();
                     inner.insert(root.to_owned(), corpus);
                 }
-                _ if path.ends_with(MARKER) => {}
+                _ if marks_corpus => {}
                 (_, FileType::RegularFile) => files.push((path, Stamp::from(stat))),
                 (_, FileType::Symlink) if kinds::media_type(&path).is_some() => {
                     self.skipped.push(note(&path, "it is a link"));

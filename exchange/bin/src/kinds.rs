@@ -56,6 +56,14 @@ pub fn media_type(path: &Path) -> Option<&'static str> {
     MEDIA_TYPES.iter().find(|(known, _)| *known == extension).map(|(_, media_type)| *media_type)
 }
 
+/// Whether a binary of another known kind has the same stem.
+pub fn has_namesake(binary: &Path) -> bool {
+    let own = extension(binary);
+    MEDIA_TYPES
+        .iter()
+        .any(|(other, _)| *other != own && binary.with_extension(&other[1..]).exists())
+}
+
 pub fn head(path: &Path, bytes: u64) -> io::Result<Vec<u8>> {
     let mut head = Vec::with_capacity(bytes.min(SNIFFED_BYTES) as usize);
     File::open(path)?.take(bytes).read_to_end(&mut head).map(|_| head)

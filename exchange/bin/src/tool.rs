@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use entail_codec::entry::Escaped;
 use entail_wave::Cancel;
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -102,7 +103,7 @@ impl Tool<'_> {
         let first_line = said.lines().map(str::trim).find(|line| !line.is_empty());
         Err(Trouble::Failed(match first_line {
             _ if status.signal() == Some(Signal::XFSZ.as_raw()) => "it wrote too much".into(),
-            Some(line) => line.escape_debug().to_string(),
+            Some(line) => Escaped(line.as_bytes()).to_string(),
             None => status.to_string(),
         }))
     }

@@ -109,11 +109,11 @@ impl Batch<'_> {
         }
         let promised = tasks.iter().find_map(|task| Some(&task.pointer()?.working));
         let mut optimise = self.run.optimise && !tasks.iter().all(|task| task.must_be_verbatim());
-        if let Some(working) = promised.or(self.run.precedents.get(source))
+        if let Some(working) = promised.or(self.run.precedents.get(source).filter(|_| optimise))
             && (working == source || self.is_at_hand(working)?)
         {
             (made.working, optimise) = (working.clone(), false);
-            made.reason = Some("the corpus has it so already".into());
+            made.reason = Some("another wrapper has it so".into());
         }
         if !optimise && tasks.iter().all(|task| task.claims.is_some()) {
             made.reason.get_or_insert_with(|| pdf::Verbatim::Unasked.to_string());

@@ -18,8 +18,8 @@ pub use self::{
 };
 use crate::{
     Key, Object, Pointer,
-    key::parse_sha256,
-    kinds::{head, is_wrapper},
+    key::{extension, parse_sha256},
+    kinds::{has_namesake, head, is_wrapper, media_type},
     shown,
 };
 
@@ -102,15 +102,15 @@ pub(crate) fn read(path: &Path) -> Result<Claims> {
 /// For any Markdown file. Only one that mentions a key has to make sense.
 pub(crate) fn pointer(path: &Path) -> Result<Option<Pointer>> {
     let start = read_front(path)?;
-    let text: Vec<u8> = start.iter().copied().filter(|&byte| byte != 0).collect();
-    if !String::from_utf8_lossy(&text).contains("binary_key") {
-        return Ok(None);
+    let mentions_key = || String::from_utf8_lossy(&start).replace('\0', "").contains("binary_key");
+    match claims(&start) {
+        Err(_) if !mentions_key() => Ok(None),
+        claims => Ok(claims?.pointer),
     }
-    Ok(claims(&start)?.pointer)
 }
 
 /// `report.md` and `report.pdf.md`, for `report.pdf`.
-pub(crate) fn names(binary: &Path) -> [PathBuf; 2] {
+fn names(binary: &Path) -> [PathBuf; 2] {
     let mut long = OsString::from(binary);
     long.push(".md");
     [binary.with_extension("md"), long.into()]
@@ -123,17 +123,19 @@ fn existing(wrapper: &Path) -> Option<PathBuf> {
 }
 
 /// Where the wrapper of `binary` is or belongs, and what it says if it exists. That is the `.md` with the
-/// same stem, unless another binary has it; `rivals` says whether one beside it could.
+/// same stem, unless another binary has it; `rivals` says that the caller knows of one that could.
 pub(crate) fn of(binary: &Path, rivals: bool) -> Result<(PathBuf, Option<Claims>)> {
     ensure!(!is_wrapper(binary), "it is Markdown, which stays in the corpus");
-    let [short, long] = names(binary);
+    let ([short, long], rivals) = (names(binary), rivals || has_namesake(binary));
     let open = |path: PathBuf| {
         let claims = read(&path).with_context(|| shown(&path))?;
         anyhow::Ok((path, claims))
     };
     let is_ours = |claims: &Claims| match (&claims.pointer, &claims.filename) {
         (Some(pointer), _) => Some(pointer.source.key.suits(binary)),
-        (None, Some(name)) if rivals => Some(Key::new([0; 32], Path::new(name)).suits(binary)),
+        (None, Some(name)) if rivals || media_type(Path::new(name)).is_some() => {
+            Some(extension(Path::new(name)) == extension(binary))
+        }
         (None, _) => None,
     };
     if let Some((path, claims)) = existing(&long).map(open).transpose()? {
