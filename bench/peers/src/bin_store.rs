@@ -9,11 +9,11 @@ use crate::kit::{Bench, heading, row};
 
 const WRAPPERS: u64 = 10_000;
 
-/// Up to 24 distinct PDFs of under 2 MB, the largest that there are.
+/// Up to 16 distinct PDFs of under 600 KiB, the largest that there are.
 const GATHER: &str = r#"
 mkdir pdfs
-find -H found -type f -size -2000k \( -name '*.pdf' -o -name '*.pdf.gz' \) -printf '%s %p\n' | sort -rn |
-    sed -n '1,24s/^[0-9]* //p' | while read -r path; do
+find -H found -type f -size -600k \( -name '*.pdf' -o -name '*.pdf.gz' \) -printf '%s %p\n' | sort -rn |
+    sed -n '1,16s/^[0-9]* //p' | while read -r path; do
     zcat -f "$path" >one
     mv one "pdfs/$(sha256sum <one | cut -c-16).pdf"
 done
