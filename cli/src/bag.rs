@@ -28,6 +28,8 @@ pub enum Verb {
         #[arg(long, ignore_case = true)]
         profile: Option<Profile>,
     },
+    /// Write bags to named cartridges as LTFS volumes, in clear, and read them back
+    Export(Box<crate::ltfs::Export>),
     /// Print a form for the facts that --profile archi needs
     Facts,
     /// Print the ARCHI profile, as a bagit-profiles document
@@ -76,6 +78,7 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
     match verb {
         Verb::Create(args) => create(context, *args),
         Verb::Validate { folder, profile } => validate(context, &folder, profile.is_some()),
+        Verb::Export(args) => crate::ltfs::export(context, *args),
         Verb::Facts => context.emit(&TEMPLATE, || TEMPLATE.trim_end().to_owned()),
         Verb::Profile => print::out(PROFILE.trim_end()),
     }

@@ -157,8 +157,12 @@ impl Context {
 
     /// Notes in the home's log something that was done without a planner.
     pub fn log_action(&self, action: &str) -> Result<()> {
-        let (home, detail) = (self.home()?, serde_json::json!({}));
-        Ok(entail_planner_server::log::append(&home.store, &self.call().caller, action, &detail)
+        self.log_details(action, &serde_json::json!({}))
+    }
+
+    pub fn log_details(&self, action: &str, detail: &serde_json::Value) -> Result<()> {
+        let home = self.home()?;
+        Ok(entail_planner_server::log::append(&home.store, &self.call().caller, action, detail)
             .map(drop)?)
     }
 

@@ -13,6 +13,7 @@ mod job;
 mod key;
 mod library;
 mod log;
+mod ltfs;
 mod manual;
 mod measure;
 mod node;
@@ -61,6 +62,9 @@ enum Verb {
     Bag(bag::Verb),
     /// Keep a text corpus's PDFs and other binaries in the archive, and out of git
     Bin(bin_store::Args),
+    /// List and import LTFS volumes
+    #[command(subcommand)]
+    Ltfs(ltfs::Verb),
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
@@ -131,6 +135,7 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Catalogue(verb) => verbs::run(context, verb),
         Verb::Bag(verb) => bag::run(context, verb),
         Verb::Bin(args) => bin_store::run(context, args),
+        Verb::Ltfs(verb) => ltfs::run(context, verb),
         Verb::Job(verb) => job::run(context, verb),
         Verb::Key(args) => key::run(context, args),
         Verb::Planner(args) => planner::serve(context, args),

@@ -23,7 +23,7 @@ use std::{
 pub use archive::{
     ArchiveOptions, Archived, Checksum, Checksums, Labelling, archive, archive_stream,
 };
-pub use attributes::Stat;
+pub use attributes::{Handle, Stat};
 pub use check::{Checked, check};
 pub use compare::compare;
 use entail_api::{Call, Planner, Result};
@@ -31,7 +31,7 @@ use entail_codec::entry::EntryPath;
 use entail_wave::Cancel;
 pub use folder::{Listing, list};
 use parking_lot::Mutex;
-pub use restore::{RecallOptions, Recalled, cat, estimate, recall, tar};
+pub use restore::{Destination, RecallOptions, Recalled, cat, estimate, recall, tar};
 use serde::{Deserialize, Serialize};
 pub use stamp::{Stamp, sha256};
 pub use tree::Tree;

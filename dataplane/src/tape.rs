@@ -133,9 +133,18 @@ impl Tape<'_> {
 
     /// Writes the finished record that `buffer` starts with.
     pub(crate) fn write(&mut self, buffer: &mut [u8], length: usize) -> Result<Written, TapeError> {
+        self.write_with_crc(buffer, length, SOUND_RECORD_CRC)
+    }
+
+    pub(crate) fn write_with_crc(
+        &mut self,
+        buffer: &mut [u8],
+        length: usize,
+        crc32c: u32,
+    ) -> Result<Written, TapeError> {
         self.cancel.check()?;
         self.turn_to(Activity::Writing);
-        let written = self.drive.write(buffer, length, SOUND_RECORD_CRC)?;
+        let written = self.drive.write(buffer, length, crc32c)?;
         self.meter.moved(length, self.drive.now());
         self.usage.written_bytes += length as u64;
         Ok(written)

@@ -17,6 +17,7 @@ mod jobs;
 mod keys;
 mod labels;
 mod layers;
+mod ltfs;
 mod measuring;
 mod node;
 mod old_catalogues;

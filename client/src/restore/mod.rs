@@ -24,7 +24,7 @@ use entail_codec::{
 };
 use entail_wave::{Cancel, Download, Frame, Span};
 use parking_lot::Mutex;
-use place::Destination;
+pub use place::Destination;
 use select::{Selection, wants};
 use serde::{Deserialize, Serialize};
 pub use stream::{cat, tar};

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use entail_codec::LabelId;
 use entail_dataplane::{Engine, Meter, Shard, Tape, TapeError};
 use entail_device::{Drive, ElementKind, Fault, Medium, is_cleaning_barcode};
 use entail_order::{Experience, Geometry, Media};
@@ -38,6 +39,12 @@ pub struct Loaded {
     pub medium: Medium,
     pub start: Start,
     geometry: Geometry,
+}
+
+impl Loaded {
+    pub fn media(&self) -> Media {
+        self.geometry.media()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -230,7 +237,14 @@ impl Bay {
 
     /// Writes a new label, over whatever the cartridge holds.
     pub fn label(&mut self, volume: &Volume) -> Result<(), TapeError> {
-        let blank = self.mount(&volume.barcode)?.start == Start::Blank;
+        let mut start = self.mount(&volume.barcode)?.start.clone();
+        // Otherwise the archive would have only the small partition.
+        if start == Start::Ltfs || self.drive.partition() != 0 || self.drive.is_divided()? {
+            self.forget_contents();
+            self.drive.format(false)?;
+            start = self.mount(&volume.barcode)?.start.clone();
+        }
+        let blank = start == Start::Blank;
         let mut loaded = self.loaded.take().expect("it has just been mounted");
         self.drive.rewind()?;
         if !blank {
@@ -269,22 +283,51 @@ impl Bay {
         work: impl FnOnce(&mut Tape<'_>) -> Result<T, TapeError>,
     ) -> Result<T, TapeError> {
         self.admit(volume, access)?;
-        let geometry = &self.loaded.as_ref().expect("it has just been admitted").geometry;
+        let (result, key, experience) = self.on_tape(volume.label, None, work);
+        self.site.roster.update(|records| _ = records.experience.insert(key, experience));
+        result
+    }
+
+    /// The same on the partition that a mounted cartridge is in, whatever it holds. Its records may
+    /// be of any lengths, so its times teach nothing.
+    pub fn with_raw_tape<T>(
+        &mut self,
+        record_bytes: usize,
+        work: impl FnOnce(&mut Tape<'_>) -> Result<T, TapeError>,
+    ) -> Result<T, TapeError> {
+        let media = self.loaded.as_ref().expect("it is mounted").media();
+        let wrap_ends = self.drive.wrap_ends()?.unwrap_or_default();
+        let geometry = Geometry::new(media, record_bytes as u64, &wrap_ends);
+        self.on_tape(LabelId([0; 16]), Some(&geometry), work).0
+    }
+
+    /// Also returns what has been learnt, and of which drives and media.
+    fn on_tape<T>(
+        &mut self,
+        label: LabelId,
+        geometry: Option<&Geometry>,
+        work: impl FnOnce(&mut Tape<'_>) -> T,
+    ) -> (T, String, Experience) {
+        let geometry = geometry.unwrap_or(&self.loaded.as_ref().expect("it is mounted").geometry);
         let key = format!("{} {}", self.drive.identity().product, geometry.media());
         let mut experience =
             self.site.roster.experience(&key).unwrap_or_else(|| Experience::new(geometry.media()));
         let result = work(&mut Tape {
             drive: &mut self.drive,
             shard: self.engine.shard(self.shard),
-            label: volume.label,
+            label,
             geometry,
             experience: &mut experience,
             usage: &mut self.usage,
             cancel: &self.cancel,
             meter: &self.site.meters[self.number],
         });
-        self.site.roster.update(|records| _ = records.experience.insert(key, experience));
-        result
+        (result, key, experience)
+    }
+
+    /// The next job loads the cartridge again, and reads how it starts.
+    pub fn forget_contents(&mut self) {
+        self.loaded = None;
     }
 
     /// Runs a job on a cartridge, and then acts on how it went and on what the drive says.

@@ -18,6 +18,7 @@ pub enum Start {
     Label(Label),
     /// Our banner, but not a sound label.
     Garbled(String),
+    Ltfs,
     Foreign,
 }
 
@@ -25,7 +26,19 @@ pub fn read(drive: &mut Drive) -> Result<Start, Error> {
     let mut record = vec![0; LABEL_RECORD_BYTES + RECORD_SLACK_BYTES];
     drive.locate(0)?;
     Ok(match drive.read(&mut record, LABEL_RECORD_BYTES)? {
+        Read::EndOfData if drive.is_divided()? => {
+            drive.locate_in(1, 0)?;
+            let second = drive.read(&mut record, LABEL_RECORD_BYTES)?;
+            drive.locate_in(0, 0)?;
+            if second == Read::EndOfData { Start::Blank } else { Start::Foreign }
+        }
         Read::EndOfData => Start::Blank,
+        // An ANSI volume label, with the name of the format that follows it.
+        Read::Record { length: 80, .. }
+            if record.starts_with(b"VOL1") && record[24..].starts_with(b"LTFS") =>
+        {
+            Start::Ltfs
+        }
         Read::TooLong | Read::Filemark => Start::Foreign,
         Read::Record { length, crc32c } => match Label::from_record(&record[..length], crc32c) {
             Ok(label) => Start::Label(label),
@@ -84,6 +97,7 @@ impl Start {
     pub fn describe(&self, barcode: &Barcode, settings: &Settings) -> String {
         match self {
             Self::Blank => "it is blank".to_owned(),
+            Self::Ltfs => "it holds an LTFS volume".to_owned(),
             Self::Foreign => "it holds data that Entail did not write".to_owned(),
             Self::Garbled(why) => format!("its label cannot be read: {why}"),
             Self::Label(label) if label.archive != settings.archive => {
@@ -104,7 +118,7 @@ impl Start {
             }
             Self::Blank => Cause::Erased,
             Self::Garbled(_) => Cause::Damaged,
-            Self::Label(_) | Self::Foreign => Cause::Foreign,
+            Self::Label(_) | Self::Ltfs | Self::Foreign => Cause::Foreign,
         };
         let found = self.describe(&volume.barcode, settings);
         Err(Failure::new(cause, format!("{found}, which is not what the catalogue has for it")))

@@ -17,6 +17,7 @@ mod operate;
 mod pairing;
 mod placement;
 mod plant;
+mod raw;
 mod robot;
 mod roster;
 mod waves;
@@ -30,7 +31,8 @@ pub use entail_dataplane::{Listening, MIN_STAGE_BYTES, Reading, clear_stage};
 use entail_device::{Bus, Identity};
 use entail_wave::{
     Barcode, Cancel, Cause, Contents, Download, Failure, Inlet, Inventory, Library, Node, OnStaged,
-    OnStep, ReadWave, ScrubMount, Scrubbed, Tile, Usage, Volume, WriteReport, WriteWave,
+    OnStep, RawEnd, RawReport, RawWave, ReadWave, ScrubMount, Scrubbed, Tile, Usage, Volume,
+    WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub use measure::Measured;
@@ -203,6 +205,11 @@ impl Node for LocalNode {
 
     fn contents(&self, barcodes: &[Barcode]) -> Vec<Result<Option<Contents>, Failure>> {
         inspect::contents(&self.plant, barcodes)
+    }
+
+    fn raw(&self, wave: RawWave, end: RawEnd, _: &Cancel) -> Result<RawReport, Failure> {
+        wave.check().map_err(node_failure)?;
+        self.run_raw(wave, end)
     }
 
     fn dismount(&self, barcode: &Barcode) {

@@ -7,7 +7,7 @@ use entail_dataplane::{Reading, TapeError};
 use entail_device::{
     Attributes, Counters, Element, ElementKind, Features, Identity, RECORD_SLACK_BYTES, Read,
 };
-use entail_wave::{Barcode, Cause, Failure, Volume};
+use entail_wave::{Barcode, Cause, Failure, Overwrite, Volume};
 use futures_lite::future::block_on;
 use parking_lot::MutexGuard;
 use rand::Rng;
@@ -243,7 +243,7 @@ impl LocalNode {
     }
 }
 
-fn about(barcode: &Barcode, failure: Failure) -> Failure {
+pub fn about(barcode: &Barcode, failure: Failure) -> Failure {
     Failure::new(failure.cause, format!("cartridge {barcode}: {failure}"))
 }
 
@@ -253,8 +253,21 @@ fn relabel(
     spare: Option<LabelId>,
     erase: bool,
 ) -> Result<(), TapeError> {
+    let is_harmless = |start: &Start, unused| unused || start.id() == Some(volume.label);
+    demand_expendable(bay, &volume.barcode, Overwrite { erase, spare }, is_harmless)?;
+    bay.label(volume)
+}
+
+/// Refuses a cartridge that may not be overwritten. `is_harmless` lets one through without `erase`,
+/// given how it starts and whether it has only a label of this archive.
+pub fn demand_expendable(
+    bay: &mut Bay,
+    barcode: &Barcode,
+    Overwrite { erase, spare }: Overwrite,
+    is_harmless: impl Fn(&Start, bool) -> bool,
+) -> Result<(), TapeError> {
     let site = bay.site.clone();
-    let loaded = bay.mount(&volume.barcode)?;
+    let loaded = bay.mount(barcode)?;
     let (start, worm) = (loaded.start.clone(), loaded.medium.worm);
     let ours = matches!(&start, Start::Label(label) if label.archive == site.settings.archive);
     let unused = ours && bay.drive.space_to_end()? <= entail_codec::volume::FIRST_DATA_BLOCK;
@@ -266,12 +279,12 @@ fn relabel(
         _ if has_fragments => {
             "it has fragments too, which a rescue can read, so it is never overwritten"
         }
-        Start::Blank => return bay.label(volume),
+        Start::Blank => return Ok(()),
         _ if worm => "a WORM cartridge is labelled only once",
-        _ if erase || unused || start.id() == Some(volume.label) => return bay.label(volume),
+        _ if erase || is_harmless(&start, unused) => return Ok(()),
         _ => "to destroy that for good, add --erase",
     };
-    let holds = start.describe(&volume.barcode, &site.settings);
+    let holds = start.describe(barcode, &site.settings);
     Err(Failure::new(Cause::Foreign, format!("{holds}; {refusal}")).into())
 }
 

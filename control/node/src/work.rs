@@ -59,6 +59,7 @@ impl LocalNode {
             Work::Export(barcode) => self.export(&barcode)?,
             Work::Label { volume, spare, erase } => self.label(&volume, spare, erase)?,
             Work::Dismount(barcode) => self.dismount(&barcode),
+            Work::Raw(wave) => return self.serve_raw(wave, invite(0)).map(Outcome::Raw),
             Work::Park => return Ok(Outcome::Parked(self.park())),
         }
         Ok(Outcome::Done)

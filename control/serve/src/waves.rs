@@ -9,7 +9,7 @@ use std::{
 use axum::http::StatusCode;
 use entail_net::Problem;
 use entail_node::{LocalNode, Observer};
-use entail_wave::{Cancel, Cause, Event, Failure, Outcome, Tile, WaveState, Work};
+use entail_wave::{Cancel, Cause, Event, Failure, Outcome, RawJob, RawWave, Tile, WaveState, Work};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
@@ -151,7 +151,11 @@ impl Waves {
         let record = Record::Wave { id, kind: kind.to_owned(), outcome: None };
         // A recall goes on even if the journal's disk is full. What changes a tape must never run twice.
         let journalled = match work {
-            Work::Write(_) | Work::Label { .. } => waves.journal.commit(record).await,
+            Work::Write(_)
+            | Work::Label { .. }
+            | Work::Raw(RawWave { job: RawJob::Write { .. }, .. }) => {
+                waves.journal.commit(record).await
+            }
             _ => {
                 waves.journal.note(record);
                 Ok(())

@@ -10,8 +10,8 @@ use entail_codec::{
 use limits::*;
 
 use crate::{
-    Barcode, Fragment, Member, Piece, ReadWave, StripePlan, Summands, TILE_BYTES, Target, Tile,
-    Work, WriteWave,
+    Barcode, Fragment, MAX_RAW_RECORD_BYTES, Member, Piece, RawJob, RawStep, RawWave, ReadWave,
+    StripePlan, Summands, TILE_BYTES, Target, Tile, Work, WriteWave,
 };
 
 /// The most that one wave may have.
@@ -21,6 +21,7 @@ pub mod limits {
     pub const STREAMS: usize = 1024;
     /// Each window counts once for each of its terms.
     pub const WINDOWS: usize = 1 << 22;
+    pub const RAW_EXTENTS: usize = 100_000;
     pub const TERMS: usize = 32;
     /// The largest cartridge has a tenth as many of the smallest blocks.
     pub const BLOCK: u64 = 1 << 32;
@@ -60,7 +61,36 @@ impl Work {
             Self::Contents(barcodes) | Self::Import(barcodes) => cartridges(barcodes),
             Self::Export(barcode) | Self::Dismount(barcode) => cartridges([barcode]),
             Self::Label { volume, .. } => cartridges([&volume.barcode]),
+            Self::Raw(wave) => wave.check(),
             Self::Ingest { .. } | Self::Park => Ok(()),
+        }
+    }
+}
+
+impl RawWave {
+    pub fn check(&self) -> Checked {
+        let place =
+            |partition: u8, block| need(partition < 2 && block <= BLOCK, "no tape has that place");
+        cartridges([&self.barcode])?;
+        match &self.job {
+            RawJob::Probe { .. } | RawJob::Dismount => Ok(()),
+            RawJob::Tail { partition, .. } => place(*partition, 0),
+            RawJob::Read { partition, record_bytes, extents } => {
+                let fits = (1..=MAX_RAW_RECORD_BYTES).contains(&(*record_bytes as usize));
+                need(fits, "a record is 1 byte to 1 MiB").and(place(*partition, 0))?;
+                at_most(extents.len(), RAW_EXTENTS, "extents")?;
+                each("extent", extents, |blocks| {
+                    need(!blocks.is_empty(), "it is empty").and(place(*partition, blocks.end))
+                })
+            }
+            RawJob::Write { steps, .. } => each("step", steps, |step| match step {
+                RawStep::Locate { partition, block } => place(*partition, *block),
+                RawStep::Records(_) | RawStep::Filemarks(_) => Ok(()),
+                RawStep::Attribute { value, .. } => at_most(value.len(), 1024, "bytes"),
+                RawStep::Coherency { partition, client, .. } => {
+                    place(*partition, 0).and(at_most(client.len(), 1024, "bytes"))
+                }
+            }),
         }
     }
 }

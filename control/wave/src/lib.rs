@@ -9,6 +9,7 @@ mod download;
 mod inspect;
 mod live;
 mod outbox;
+mod raw;
 mod read;
 mod schema;
 mod stream;
@@ -31,6 +32,7 @@ use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease};
 pub use inspect::*;
 pub use live::*;
 pub use outbox::Outbox;
+pub use raw::*;
 pub use read::*;
 use serde::{Deserialize, Serialize};
 pub use stream::*;
@@ -87,6 +89,9 @@ pub trait Node: Send + Sync {
 
     /// `None` for a blank cartridge.
     fn contents(&self, barcodes: &[Barcode]) -> Vec<Result<Option<Contents>, Failure>>;
+
+    /// A node of this process stops at its own cancellation, and not at `cancel`.
+    fn raw(&self, wave: RawWave, end: RawEnd, cancel: &Cancel) -> Result<RawReport, Failure>;
 
     /// Puts a cartridge back in its slot, if it is in a drive.
     fn dismount(&self, barcode: &Barcode);

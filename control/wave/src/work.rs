@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    Barcode, Contents, Failure, ReadReport, ReadWave, ScrubMount, Scrubbed, Summands, Ticket, Tile,
-    Usage, Volume, WriteReport, WriteWave, schema,
+    Barcode, Contents, Failure, RawReport, RawWave, ReadReport, ReadWave, ScrubMount, Scrubbed,
+    Summands, Ticket, Tile, Usage, Volume, WriteReport, WriteWave, schema,
 };
 
 /// The header in which a planner gives its epoch.
@@ -70,6 +70,8 @@ pub enum Work {
     },
     Dismount(Barcode),
     Park,
+    /// Gives a ticket, if it reads or writes records.
+    Raw(RawWave),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -106,6 +108,7 @@ pub enum Outcome {
     Contents(Vec<Result<Option<Contents>, Failure>>),
     Imported(Vec<Barcode>),
     Parked(Usage),
+    Raw(RawReport),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

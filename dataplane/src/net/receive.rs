@@ -18,7 +18,7 @@ use super::{
     door::{Call, Invitation},
     line,
 };
-use crate::{Engine, ingest, node_failure, unless_cancelled};
+use crate::{Engine, Shard, ingest, node_failure, unless_cancelled};
 
 impl Engine {
     /// Serves an ingest stream to whoever `invite` gives its ticket to, and waits for its end. The
@@ -31,9 +31,29 @@ impl Engine {
         recorded: impl AsyncFn() + Send + 'static,
         cancel: &Cancel,
     ) -> Result<(), Failure> {
-        let (shard, cancel) = (self.next_shard(), cancel.clone());
-        let Upload { puts, acks } =
+        let shard = self.next_shard();
+        let upload =
             ingest::open(shard, self.stage.clone(), lease, compression, staged, cancel.clone());
+        Self::serve_on(shard, upload, invite, recorded, cancel.clone())
+    }
+
+    /// The same for any stream of puts.
+    pub fn serve_upload(
+        &self,
+        upload: Upload,
+        invite: impl FnOnce(Ticket) + Send + 'static,
+        cancel: &Cancel,
+    ) -> Result<(), Failure> {
+        Self::serve_on(self.next_shard(), upload, invite, async || (), cancel.clone())
+    }
+
+    fn serve_on(
+        shard: &Shard,
+        Upload { puts, acks }: Upload,
+        invite: impl FnOnce(Ticket) + Send + 'static,
+        recorded: impl AsyncFn() + Send + 'static,
+        cancel: Cancel,
+    ) -> Result<(), Failure> {
         let serve = async move || {
             let (invitation, ticket) = Invitation::new()?;
             invite(ticket);

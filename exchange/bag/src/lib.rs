@@ -8,6 +8,7 @@ pub mod archi;
 mod bag;
 mod create;
 mod digest;
+mod export;
 mod json;
 pub mod model;
 mod payload;
@@ -17,6 +18,7 @@ mod tagfile;
 mod validate;
 
 pub use create::{CreateOptions, Created, create, create_from_version};
+pub use export::{ExportOptions, Exported, ExportedVolume, TapeFacts, export};
 pub use report::{Fault, Report};
 pub use store::{Folder, Kept, Store};
 pub use validate::validate;

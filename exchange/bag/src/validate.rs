@@ -19,6 +19,11 @@ const FETCH: &str = "fetch.txt";
 /// Validates a bag, or the root of a tape. `demand_archi` holds a bag to that profile even if it does
 /// not declare it.
 pub fn validate(store: &dyn Store, demand_archi: bool) -> Report {
+    with_info(store, demand_archi).0
+}
+
+/// Also returns what a bag's bag-info.txt says.
+pub fn with_info(store: &dyn Store, demand_archi: bool) -> (Report, Info) {
     let (mut report, top) = (Report::default(), Bag::at(store, EntryPath::default()));
     let unlisted = store.problems().iter().cloned();
     report.faults.extend(unlisted.map(|it| Fault {
@@ -26,12 +31,13 @@ pub fn validate(store: &dyn Store, demand_archi: bool) -> Report {
         line: None,
         message: it.reason,
     }));
-    if top.find("bagit.txt").is_none() && archi::tape::is_root(&top) {
+    let info = if top.find("bagit.txt").is_none() && archi::tape::is_root(&top) {
         archi::tape::check(&top, &mut report);
+        Info::default()
     } else {
-        check(top, demand_archi, &mut report);
-    }
-    report.settled()
+        check(top, demand_archi, &mut report)
+    };
+    (report.settled(), info)
 }
 
 /// Whether it is a tag manifest, and the name of its algorithm.

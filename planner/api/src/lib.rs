@@ -17,7 +17,7 @@ use entail_codec::{
     chunk::{Compression, Part},
     entry::{Content, Entry, EntryPath, Probe},
 };
-use entail_wave::{Barcode, Cancel, Download, Inlet};
+use entail_wave::{Barcode, Cancel, Download, Inlet, RawEnd, RawReport, RawWave};
 pub use error::{Conflict, Error, Refusal, Result, failed};
 use jiff::Timestamp;
 pub use names::{
@@ -42,6 +42,9 @@ pub trait Planner: Send + Sync {
     fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>>;
 
     fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>>;
+
+    /// Has a node read or write a cartridge in another format, and waits until it has.
+    fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport>;
 
     /// Runs one of the [`verbs`]; see [`verbs::ask`].
     fn call(

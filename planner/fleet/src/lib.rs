@@ -23,8 +23,8 @@ use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease};
 use entail_net::Identity;
 use entail_wave::{
     Announcement, Barcode, Cancel, Cause, Contents, Download, Event, Failure, Inlet, Inventory,
-    LiveSlot, Node, OnStaged, OnStep, Outcome, ReadWave, ScrubMount, Scrubbed, TapePath, Tile,
-    Usage, Volume, WaveState, Work, WriteReport, WriteWave,
+    LiveSlot, Node, OnStaged, OnStep, Outcome, RawEnd, RawReport, RawWave, ReadWave, ScrubMount,
+    Scrubbed, TapePath, Tile, Usage, Volume, WaveState, Work, WriteReport, WriteWave,
 };
 use member::{Common, Member};
 pub use roster::NodeState;
@@ -270,6 +270,20 @@ impl Node for Fleet {
             Ok(all)
         };
         self.share_out(barcodes, |barcode| barcode, read).into_iter().map(Result::flatten).collect()
+    }
+
+    fn raw(&self, wave: RawWave, end: RawEnd, cancel: &Cancel) -> Result<RawReport, Failure> {
+        let barcode = &wave.barcode;
+        let about = |why: Failure| Failure::new(why.cause, format!("cartridge {barcode}: {why}"));
+        let member = self.roster.owner(barcode).map_err(about)?;
+        let running = member.submit(&Work::Raw(wave))?;
+        let outcome = running.follow(&|| cancel.is_set() || end.is_closed(), |event| {
+            if let Event::Ticket { ticket, .. } = event {
+                end.invite(ticket);
+            }
+        });
+        let Outcome::Raw(report) = outcome? else { return Err(member.confused()) };
+        Ok(report)
     }
 
     fn dismount(&self, barcode: &Barcode) {

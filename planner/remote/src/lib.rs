@@ -8,6 +8,7 @@ pub mod admin;
 mod commit;
 mod credential;
 mod link;
+mod raw;
 mod recall;
 pub mod wire;
 
@@ -19,7 +20,7 @@ use entail_api::{
     Urgency, Version, failed,
 };
 use entail_codec::entry::{Entry, EntryPath};
-use entail_wave::Cancel;
+use entail_wave::{Cancel, RawEnd, RawReport, RawWave};
 use link::{Handle, Link};
 pub use link::{enrol, look};
 use serde::de::DeserializeOwned;
@@ -72,6 +73,11 @@ impl Planner for Remote {
 
     fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>> {
         Ok(Box::new(recall::Rounds::new(self.0.handle(self.0.ask(&Ask::Recall(urgency))?))))
+    }
+
+    fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport> {
+        self.0.heed(&call.cancel);
+        raw::follow(&self.0.handle(self.0.ask(&Ask::Raw(wave))?), &end)
     }
 
     fn call(&self, verb: &str, request: Value, call: &Call) -> Result<Value> {

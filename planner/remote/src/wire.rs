@@ -8,7 +8,7 @@ use entail_codec::{
     entry::{Entry, EntryPath, Probe},
 };
 use entail_net::Role;
-use entail_wave::Ticket;
+use entail_wave::{RawReport, RawWave, Ticket};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -79,6 +79,8 @@ pub enum Ask {
         outcome: String,
     },
     Cancel,
+    /// Answered with a handle, each poll of which gives a [`RawEvent`] or none.
+    Raw(RawWave),
 }
 
 /// Most are the methods of `Commit` and `Recall`, and are answered with what those return.
@@ -125,6 +127,12 @@ pub enum Event {
     Ticket(Ticket),
     Notice(String),
     Fetched(Result<Fetched>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum RawEvent {
+    Ticket(Ticket),
+    Ended(Result<RawReport>),
 }
 
 #[derive(Serialize, Deserialize)]

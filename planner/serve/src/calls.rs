@@ -11,6 +11,7 @@ use crate::{
     access::bad_request,
     jobs::{self, Summary},
     leader::Leader,
+    raw,
     recalls::Rounds,
     sessions::{Handle, Session},
 };
@@ -48,6 +49,9 @@ pub fn answer(leader: &Leader, session: &Session, body: &[u8]) -> Result<Vec<u8>
             grant.demand_right(Right::Read)?;
             encode(&session.add(Handle::Recall(Rounds::new(planner.recall(urgency)?)))?)
         }
+        Ask::Raw(wave) => {
+            encode(&session.add(Handle::Raw(raw::Running::start(leader, session, wave)?))?)
+        }
         Ask::StartJob { title } => encode(&start_job(leader, session, title)?),
         Ask::EndJob { ending, outcome } => {
             if outcome.len() > MAX_OUTCOME_BYTES {
@@ -81,6 +85,9 @@ pub fn answer(leader: &Leader, session: &Session, body: &[u8]) -> Result<Vec<u8>
             }
             (Handle::Commit(commit), step) => {
                 build(session, commit.read().as_deref().ok_or_else(misplaced)?, step)?
+            }
+            (Handle::Raw(wave), Step::Poll { hung_up }) => {
+                wave.poll(hung_up || session.cancel.is_set())
             }
             (Handle::Recall(rounds), step) => rounds.answer(session, step)?,
             _ => return Err(misplaced()),

@@ -15,6 +15,7 @@ mod leader;
 pub mod log;
 mod metrics;
 mod openapi;
+mod raw;
 mod recalls;
 mod routes;
 mod sessions;

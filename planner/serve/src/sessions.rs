@@ -35,6 +35,7 @@ pub enum Handle {
     /// `None` once it has finished.
     Commit(RwLock<Option<Box<dyn Commit>>>),
     Recall(Arc<Rounds>),
+    Raw(crate::raw::Running),
 }
 
 pub struct Session {

@@ -45,7 +45,7 @@ use entail_codec::{
     entry::{Entry, EntryPath},
     stripe::Code,
 };
-use entail_wave::{Node, Usage};
+use entail_wave::{Node, RawEnd, RawReport, RawWave, Usage};
 pub use extract::{Member, Span, Spot};
 pub use jobs::Job;
 pub use model::rebuilding;
@@ -197,6 +197,10 @@ impl Planner for Service {
 
     fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>> {
         Ok(Box::new(recall::Session::new(self.0.clone(), urgency).patient()))
+    }
+
+    fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport> {
+        upkeep::raw(&self.0, wave, end, call)
     }
 
     fn call(

@@ -51,14 +51,15 @@ pub(crate) struct Cartridge {
     scratch: Vec<u8>,
 }
 
-fn paths(dir: &Path, name: &str) -> [PathBuf; 2] {
-    ["data", "records"].map(|extension| dir.join(format!("{name}.{extension}")))
+fn paths(dir: &Path, name: &str, partition: u8) -> [PathBuf; 2] {
+    let second = if partition == 0 { "" } else { ".second" };
+    ["data", "records"].map(|extension| dir.join(format!("{name}.{extension}{second}")))
 }
 
 impl Cartridge {
     /// A cartridge without files is blank.
-    pub fn open(dir: &Path, name: &str) -> Result<Self, Error> {
-        let [path, table_path] = paths(dir, name);
+    pub fn open(dir: &Path, name: &str, partition: u8) -> Result<Self, Error> {
+        let [path, table_path] = paths(dir, name, partition);
         let (data, mut table) = (open_or_create(&path)?, open_or_create(&table_path)?);
         let mut entries = Vec::new();
         table.read_to_end(&mut entries).map_err(at(&table_path))?;
@@ -88,10 +89,12 @@ impl Cartridge {
     }
 
     pub fn delete(dir: &Path, name: &str) -> Result<(), Error> {
-        paths(dir, name).iter().try_for_each(|path| match fs::remove_file(path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(path)(error)),
-            _ => Ok(()),
-        })
+        [0, 1].map(|partition| paths(dir, name, partition)).as_flattened().iter().try_for_each(
+            |path| match fs::remove_file(path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(at(path)(error)),
+                _ => Ok(()),
+            },
+        )
     }
 
     /// Whether someone else has written to it since it was opened.

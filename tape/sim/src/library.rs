@@ -125,10 +125,10 @@ impl Library {
         Cartridge::delete(&self.0.store.dir, &file)
     }
 
+    /// Those of its last partition.
     fn files(&self, barcode: &str) -> Result<Cartridge, Error> {
-        let file =
-            self.0.store.update(|state| Ok::<_, Error>(state.cartridge(barcode)?.file.clone()))?;
-        Cartridge::open(&self.0.store.dir, &file)
+        let found = self.0.store.update(|state| state.cartridge(barcode).cloned())?;
+        Cartridge::open(&self.0.store.dir, &found.file, found.divided.into())
     }
 
     /// Silently changes bytes of one record, by default the middle one of the large records, and

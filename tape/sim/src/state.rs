@@ -67,6 +67,14 @@ pub(crate) struct CartridgeState {
     pub will_not_eject: bool,
     pub unreadable_blocks: Vec<u64>,
     pub host_attributes: Vec<Attribute>,
+    /// It has a second partition, with attributes of its own.
+    #[serde(default)]
+    pub divided: bool,
+    #[serde(default)]
+    pub second_attributes: Vec<Attribute>,
+    /// Formats, and flushes while it was divided.
+    #[serde(default)]
+    pub changes: u32,
 }
 
 impl CartridgeState {
@@ -161,6 +169,9 @@ impl State {
             will_not_eject: false,
             unreadable_blocks: Vec::new(),
             host_attributes: Vec::new(),
+            divided: false,
+            second_attributes: Vec::new(),
+            changes: 0,
         };
         self.cartridges.push_mut(cartridge)
     }

@@ -1,6 +1,7 @@
 //! ARCHI 0.1: the profile for released models, the layer of tag files that it adds, and its tapes.
 
 mod facts;
+pub(crate) mod front;
 mod layer;
 mod ledger;
 mod profile;

@@ -19,7 +19,7 @@ use crate::{
 pub const MANIFEST: &str = "ARCHIMEDES-TAPE.json";
 pub const README: &str = "TAPE-README.txt";
 /// What the manifest repeats of each bag's bag-info.txt.
-const REPEATED: [(&str, &str); 5] = [
+pub const REPEATED: [(&str, &str); 5] = [
     ("model_id", label::MODEL),
     ("payload_oxum", OXUM),
     ("license_class", label::LICENSE_CLASS),
@@ -31,7 +31,7 @@ pub fn is_root(top: &Bag<'_>) -> bool {
     [MANIFEST, README].iter().any(|name| top.find(name).is_some())
 }
 
-pub fn root_digest(bag: &Bag<'_>) -> Option<String> {
+fn root_digest(bag: &Bag<'_>) -> Option<String> {
     let file = &bag.items[bag.find("tagmanifest-sha256.txt")?];
     let digests = bag.store.digests(&[file], &[Algorithm::Sha256]).pop()?.ok()?;
     Some(format!("sha256:{}", digests.hex(Algorithm::Sha256)))

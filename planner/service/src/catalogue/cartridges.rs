@@ -21,6 +21,8 @@ pub enum CartridgeState {
     Suspect,
     /// It holds someone else's data.
     Foreign,
+    /// It holds an LTFS volume, or part of one.
+    Ltfs,
     /// Never written again, and read only where parity cannot stand in.
     Retired,
     /// Nothing needs what it holds. It waits for an operator to label it again.

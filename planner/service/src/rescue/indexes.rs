@@ -196,7 +196,13 @@ pub fn read(shared: &Shared, rescued: &mut Rescued, call: &Call) -> Result<Index
                 }
                 Err(failure) if failure.is_fatal() => return Err(failure.into()),
                 Err(failure) if failure.cause == Cause::Foreign || released.is_some() => {
-                    tracing::warn!("cartridge {barcode}: {failure}")
+                    tracing::warn!("cartridge {barcode}: {failure}");
+                    // With no record it would be listed as blank.
+                    if !standing.cartridges.contains_key(barcode) {
+                        let mut foreign = Cartridge::blank(barcode.clone());
+                        foreign.set_state(CartridgeState::Foreign, failure);
+                        store.catalogue.transaction(|db| db.save_cartridge(&foreign))?;
+                    }
                 }
                 Err(failure) => rescued.problems.push(format!("cartridge {barcode}: {failure}")),
             }

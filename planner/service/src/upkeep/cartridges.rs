@@ -51,11 +51,11 @@ pub fn live_bytes(store: &Store, barcode: &Barcode) -> Result<Liveness> {
 }
 
 /// With the finest places that can be had.
-fn look(shared: &Shared) -> Result<Standing> {
+pub(super) fn look(shared: &Shared) -> Result<Standing> {
     shared.surveyor.as_ref().map_or_else(|| shared.reach(), |survey| shared.standing_by(survey()?))
 }
 
-fn record(standing: &Standing, barcode: &Barcode) -> Result<Cartridge> {
+pub(super) fn record(standing: &Standing, barcode: &Barcode) -> Result<Cartridge> {
     let blank =
         || standing.survey.places.contains_key(barcode).then(|| Cartridge::blank(barcode.clone()));
     (standing.cartridges.get(barcode).cloned().or_else(blank)).ok_or_else(|| {
@@ -140,6 +140,13 @@ pub fn mark_cartridge(
             {
                 return Err(failed(format!("cartridge {barcode} is retired, which is for good")));
             }
+            CartridgeMark::Freeze | CartridgeMark::Thaw
+                if cartridge.state == CartridgeState::Ltfs =>
+            {
+                return Err(failed(format!(
+                    "cartridge {barcode} holds an LTFS volume, so no archive writes to it"
+                )));
+            }
             CartridgeMark::Freeze => cartridge.set_state(CartridgeState::Frozen, note),
             CartridgeMark::Thaw => cartridge.set_state(CartridgeState::Open, note),
             CartridgeMark::Retire => cartridge.set_state(CartridgeState::Retired, note),
@@ -198,13 +205,8 @@ pub fn label_cartridges(
     list(shared, &barcodes)
 }
 
-/// A cartridge that holds any fragment which a stripe needs is never labelled again.
-fn with_new_label<T>(
-    shared: &Shared,
-    barcode: &Barcode,
-    work: impl FnOnce(&Volume, Option<LabelId>) -> Result<T, Failure>,
-) -> Result<T> {
-    let _no_pass = shared.link()?.writer.passes().one_at_a_time.lock();
+/// Its record. A cartridge that holds any fragment which a stripe needs is never overwritten.
+pub(super) fn expendable(shared: &Shared, barcode: &Barcode) -> Result<Cartridge> {
     let (catalogue, old) = (&shared.store.catalogue, record(&look(shared)?, barcode)?);
     let fragments = catalogue.db().members_on(barcode, false)?.len();
     if fragments > 0 {
@@ -216,6 +218,16 @@ fn with_new_label<T>(
     } else if old.used_bytes > 0 {
         shared.store.demand_current("overwrite a cartridge")?;
     }
+    Ok(old)
+}
+
+fn with_new_label<T>(
+    shared: &Shared,
+    barcode: &Barcode,
+    work: impl FnOnce(&Volume, Option<LabelId>) -> Result<T, Failure>,
+) -> Result<T> {
+    let _no_pass = shared.link()?.writer.passes().one_at_a_time.lock();
+    let (catalogue, old) = (&shared.store.catalogue, expendable(shared, barcode)?);
     let mut new = Cartridge::blank(barcode.clone());
     // Until the outcome is known, it bears one label or the other and must not be written.
     new.set_state(

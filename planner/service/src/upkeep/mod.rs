@@ -2,6 +2,7 @@
 
 mod cartridges;
 mod moving;
+mod raw;
 mod repack;
 mod repair;
 mod report;
@@ -19,6 +20,7 @@ use entail_api::{
     verbs::{Flush, Flushed, Forecast, ReadCost},
 };
 use itertools::Itertools;
+pub use raw::raw;
 pub use repack::{regroup, repack};
 pub use repair::repair;
 pub use report::{locate, report};

@@ -6,7 +6,7 @@ use super::Drive;
 use crate::{
     Alerts, Attributes, Data, Error,
     scsi::{
-        attributes,
+        attributes::{self, Attribute},
         log::{self, LogPage},
         sense::Key,
         tape_alert,
@@ -84,11 +84,16 @@ impl Drive {
     }
 
     pub fn attributes(&mut self) -> Result<Attributes, Error> {
+        self.attributes_of(0)
+    }
+
+    pub fn attributes_of(&mut self, partition: u8) -> Result<Attributes, Error> {
         if !self.features.cartridge_memory {
             return Ok(Attributes::default());
         }
         let parse = |bytes: &[u8]| Ok(Attributes::parse(bytes).unwrap_or_default());
-        or_default(self.link.query(attributes::read_all(), attributes::REPLY_BYTES, parse))
+        let cdb = attributes::read_all().byte(attributes::PARTITION, partition);
+        or_default(self.link.query(cdb, attributes::REPLY_BYTES, parse))
     }
 
     /// Names the cartridge in its memory, where libraries and other tools look. Does nothing if
@@ -99,10 +104,39 @@ impl Drive {
         label: &str,
         pool: &str,
     ) -> Result<(), Error> {
+        self.write_attributes(0, &attributes::host_section(barcode, label, pool))
+    }
+
+    /// Likewise, any one attribute.
+    pub fn write_attribute(
+        &mut self,
+        partition: u8,
+        id: u16,
+        flags: u8,
+        value: &[u8],
+    ) -> Result<(), Error> {
+        self.write_attributes(partition, &[Attribute { id, flags, value: value.to_vec() }])
+    }
+
+    /// Likewise. It must follow the last write to the tape.
+    pub fn write_coherency(
+        &mut self,
+        partition: u8,
+        count: u64,
+        set: u64,
+        client: &[u8],
+    ) -> Result<(), Error> {
+        let Some(reference) = self.attributes()?.change_reference else { return Ok(()) };
+        let value = attributes::coherency(reference, count, set, client);
+        self.write_attribute(partition, attributes::COHERENCY, attributes::BINARY, &value)
+    }
+
+    fn write_attributes(&mut self, partition: u8, list: &[Attribute]) -> Result<(), Error> {
         if !self.features.cartridge_memory {
             return Ok(());
         }
-        let list = attributes::encode_list(&attributes::host_section(barcode, label, pool));
-        or_default(self.link.run(attributes::write(list.len()), Data::ToDevice(&list)).map(drop))
+        let list = attributes::encode_list(list);
+        let cdb = attributes::write(list.len()).byte(attributes::PARTITION, partition);
+        or_default(self.link.run(cdb, Data::ToDevice(&list)).map(drop))
     }
 }

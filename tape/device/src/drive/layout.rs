@@ -9,12 +9,13 @@ impl Drive {
     /// The last block of each finished wrap, as of the load: a write makes it stale. `None` if the
     /// drive cannot tell.
     pub fn wrap_ends(&mut self) -> Result<Option<Vec<u64>>, Error> {
-        use access_order::{WRAPS_REPLY_BYTES, parse_wrap_ends, read_wraps};
+        use access_order::{WRAPS_REPLY_BYTES, parse_wrap_ends_of, read_wraps};
         if !self.features.wrap_positions {
             return Ok(None);
         }
         // Another vendor's drive may mean something else by this command, so nonsense is a refusal.
-        let parse = |bytes: &[u8]| Ok(parse_wrap_ends(bytes).ok());
+        let partition = self.partition;
+        let parse = |bytes: &[u8]| Ok(parse_wrap_ends_of(partition, bytes).ok());
         let ends = optional(self.link.query(read_wraps(), WRAPS_REPLY_BYTES, parse))?;
         self.features.wrap_positions = ends.is_some();
         Ok(ends.flatten())
@@ -40,7 +41,7 @@ impl Drive {
         if extents.is_empty() {
             return Ok(Some(Vec::new()));
         }
-        let (cdb, list) = generate(extents);
+        let (cdb, list) = generate(self.partition, extents);
         if list.len() > self.link.transport.max_transfer_bytes()
             || optional(self.link.run(cdb, Data::ToDevice(&list)))?.is_none()
         {

@@ -2,6 +2,7 @@
 
 mod health;
 mod layout;
+mod partitions;
 mod records;
 mod reserve;
 mod settings;
@@ -66,6 +67,7 @@ pub struct Drive {
     reserved: bool,
     /// A cartridge is loaded and our modes are set.
     prepared: bool,
+    partition: u8,
     /// The block that the next READ or WRITE meets, where that is certain.
     block: Option<u64>,
     /// The first block of this mount whose write drew an early warning.
@@ -99,6 +101,7 @@ impl Drive {
             max_ordered_extents: 0,
             reserved: false,
             prepared: false,
+            partition: 0,
             block: None,
             warning_block: None,
         };
@@ -160,8 +163,8 @@ impl Drive {
         self.confirm_reservation()?;
         self.link.run(Cdb::new(opcode::REWIND), Data::None)?;
         if self.features.locate {
-            self.features.locate =
-                optional(self.link.run(stream::locate(0), Data::None))?.is_some();
+            let locate = self.locate_beginning()?;
+            self.features.locate = optional(self.link.run(locate, Data::None))?.is_some();
         }
         self.apply_settings()?;
         let medium = self.medium()?;

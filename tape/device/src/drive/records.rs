@@ -225,7 +225,11 @@ impl Drive {
 
     /// Runs a command that moves the tape, once. Returns the position before it, and leaves the
     /// position unknown for the caller to set.
-    fn operate(&mut self, cdb: Cdb, data: Data<'_>) -> Result<(Option<u64>, Reply), Error> {
+    pub(super) fn operate(
+        &mut self,
+        cdb: Cdb,
+        data: Data<'_>,
+    ) -> Result<(Option<u64>, Reply), Error> {
         self.ensure_prepared(cdb.name())?;
         let block = self.block.take();
         let reply = self.send_moving(cdb, data)?;

@@ -138,7 +138,7 @@ impl Drive {
         Ok(false)
     }
 
-    fn select(&mut self, data: ModeData) -> Result<(), Error> {
+    pub(super) fn select(&mut self, data: ModeData) -> Result<(), Error> {
         let parameters = data.into_parameters();
         self.link.run(mode::select(parameters.len()), Data::ToDevice(&parameters)).map(drop)
     }

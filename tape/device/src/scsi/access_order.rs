@@ -23,12 +23,16 @@ pub fn read_wraps() -> Cdb {
 
 /// The last block of each finished wrap of the first partition.
 pub fn parse_wrap_ends(bytes: &[u8]) -> Result<Vec<u64>, Malformed> {
+    parse_wrap_ends_of(0, bytes)
+}
+
+pub fn parse_wrap_ends_of(partition: u8, bytes: &[u8]) -> Result<Vec<u64>, Malformed> {
     let malformed = Malformed("wrap positions");
     // The length counts two reserved bytes before the entries.
     let (list, _) = counted(bytes, 0..2, 2).ok_or(malformed)?;
     let entries = list.get(2..).unwrap_or_default().chunks_exact(WRAP_BYTES);
-    let first_partition = entries.filter(|entry| get(entry, 2..4) == Some(0));
-    let mut ends: Vec<u64> = first_partition.filter_map(|entry| get(entry, 6..12)).collect();
+    let own = entries.filter(|entry| get(entry, 2..4) == Some(partition.into()));
+    let mut ends: Vec<u64> = own.filter_map(|entry| get(entry, 6..12)).collect();
     // The last entry is the end of data.
     ends.pop();
     if ends.is_sorted() { Ok(ends) } else { Err(malformed) }
@@ -44,7 +48,7 @@ pub fn parse_limit(bytes: &[u8]) -> Result<usize, Malformed> {
 }
 
 /// Each segment is named by its index in decimal.
-pub fn generate(extents: &[Range<u64>]) -> (Cdb, Vec<u8>) {
+pub fn generate(partition: u8, extents: &[Range<u64>]) -> (Cdb, Vec<u8>) {
     const REORDER: u8 = 0x02;
     let mut list = vec![0; LIST_HEADER_BYTES + extents.len() * SEGMENT_BYTES];
     put(&mut list, 4..8, (extents.len() * SEGMENT_BYTES) as u64);
@@ -52,6 +56,7 @@ pub fn generate(extents: &[Range<u64>]) -> (Cdb, Vec<u8>) {
     for (index, (segment, extent)) in segments.zip(extents).enumerate() {
         put(segment, 0..2, SEGMENT_BYTES as u64 - 2);
         segment[5..15].copy_from_slice(format!("{index:010}").as_bytes());
+        segment[15] = partition;
         put(segment, 16..24, extent.start);
         put(segment, 24..32, extent.end.saturating_sub(1).max(extent.start));
     }

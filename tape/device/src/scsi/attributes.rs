@@ -7,6 +7,8 @@ use super::{Cdb, Malformed, counted, get, opcode, padded, put, text_if_any};
 pub const REMAINING_MIB: u16 = 0x0000;
 pub const CAPACITY_MIB: u16 = 0x0001;
 pub const LOAD_COUNT: u16 = 0x0003;
+/// It rises whenever the tape is changed.
+pub const CHANGE_REFERENCE: u16 = 0x0009;
 pub const LIFETIME_WRITTEN_MIB: u16 = 0x0220;
 pub const LIFETIME_READ_MIB: u16 = 0x0221;
 pub const MANUFACTURER: u16 = 0x0400;
@@ -21,6 +23,7 @@ pub const APPLICATION_VERSION: u16 = 0x0802;
 pub const LABEL: u16 = 0x0803;
 pub const BARCODE: u16 = 0x0806;
 pub const POOL: u16 = 0x0808;
+pub const COHERENCY: u16 = 0x080C;
 
 pub const TYPE_WORM: u8 = 0x80;
 pub const BINARY: u8 = 0x00;
@@ -29,6 +32,9 @@ pub const TEXT: u8 = 0x02;
 pub const READ_ONLY: u8 = 0x80;
 /// The chip of an LTO-9 cartridge holds 16 KiB.
 pub const REPLY_BYTES: usize = 16 * 1024;
+
+/// Which byte of either command names the partition.
+pub const PARTITION: usize = 7;
 
 pub fn read_all() -> Cdb {
     Cdb::new(opcode::READ_ATTRIBUTE).field(10..14, REPLY_BYTES as u64)
@@ -91,6 +97,13 @@ pub fn host_section(barcode: &str, label: &str, pool: &str) -> Vec<Attribute> {
     ]
 }
 
+/// A partition's volume coherency information. It holds for as long as `reference` is the drive's.
+pub fn coherency(reference: u64, count: u64, set: u64, client: &[u8]) -> Vec<u8> {
+    let (numbers, length) = ([reference, count, set].map(u64::to_be_bytes), client.len() as u16);
+    [&[size_of_val(&reference) as u8], numbers.as_flattened(), &length.to_be_bytes(), client]
+        .concat()
+}
+
 /// What a cartridge's memory says. All is `None` where the drive cannot read it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Attributes {
@@ -103,6 +116,9 @@ pub struct Attributes {
     pub capacity_bytes: Option<u64>,
     pub remaining_bytes: Option<u64>,
     pub load_count: Option<u64>,
+    /// Only if the drive vouches for it.
+    #[serde(skip)]
+    pub change_reference: Option<u64>,
     pub lifetime_written_bytes: Option<u64>,
     pub lifetime_read_bytes: Option<u64>,
     pub application: Option<String>,
@@ -127,6 +143,8 @@ impl Attributes {
             capacity_bytes: mebibytes(CAPACITY_MIB),
             remaining_bytes: mebibytes(REMAINING_MIB),
             load_count: number(LOAD_COUNT),
+            change_reference: number(CHANGE_REFERENCE)
+                .filter(|&it| it != 0 && it < u32::MAX.into()),
             lifetime_written_bytes: mebibytes(LIFETIME_WRITTEN_MIB),
             lifetime_read_bytes: mebibytes(LIFETIME_READ_MIB),
             application: text(APPLICATION),

@@ -10,6 +10,7 @@ pub mod inquiry;
 pub mod log;
 pub mod mode;
 pub mod opcode;
+pub mod partitions;
 pub mod reservation;
 pub mod sense;
 pub mod stream;

@@ -4,6 +4,9 @@ use super::{Cdb, Malformed, get, opcode};
 
 pub const LOAD: u8 = 0x01;
 pub const IMMEDIATE: u8 = 0x01;
+pub const SPACE_FILEMARKS: u8 = 0x01;
+/// A count of -1.
+pub const ONE_BACK: u64 = 0xFF_FFFF;
 pub const SPACE_TO_END: u8 = 0x03;
 pub const POSITION_LONG: u8 = 0x06;
 pub const POSITION_BYTES: usize = 32;
@@ -35,6 +38,10 @@ pub fn locate(block: u64) -> Cdb {
 
 pub fn space_to_end() -> Cdb {
     Cdb::new(opcode::SPACE).byte(1, SPACE_TO_END)
+}
+
+pub fn space_back_a_filemark() -> Cdb {
+    Cdb::new(opcode::SPACE).byte(1, SPACE_FILEMARKS).field(2..5, ONE_BACK)
 }
 
 pub fn load() -> Cdb {

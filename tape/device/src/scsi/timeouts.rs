@@ -25,7 +25,8 @@ pub fn fallback_s(opcode: u8) -> u64 {
         opcode::READ => 2340,
         opcode::WRITE | opcode::WRITE_FILEMARKS => 1920,
         opcode::LOCATE | opcode::SPACE => 3940,
-        opcode::LOAD_UNLOAD => CALIBRATION.as_secs(),
+        // Formatting repeats the calibration.
+        opcode::LOAD_UNLOAD | opcode::FORMAT_MEDIUM => CALIBRATION.as_secs(),
         opcode::REWIND => 780,
         // The move may have to wait for the drive to rewind and unload.
         opcode::MOVE_MEDIUM | opcode::INITIALIZE_ELEMENT_STATUS => 1800,

@@ -33,7 +33,7 @@ const SERIAL: &str = "01 80 0004 41424344";
 pub fn samples() -> Vec<Vec<u8>> {
     let texts = [FIXED_SENSE, DESCRIPTOR_SENSE, PROTECTION_PAGE, WRAPS, TIMEOUTS, DRIVES];
     let texts = texts.into_iter().chain([LOG_PAGE, ATTRIBUTES, SERIAL]);
-    texts.map(bytes).chain([access_order::generate(&[0..1, 5..9]).1]).collect()
+    texts.map(bytes).chain([access_order::generate(0, &[0..1, 5..9]).1]).collect()
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn the_last_wrap_position_is_not_a_wrap_end() {
 
 #[test]
 fn an_access_order_that_drops_an_extent_is_rejected() {
-    let (_, list) = access_order::generate(&[0..1, 5..9]);
+    let (_, list) = access_order::generate(0, &[0..1, 5..9]);
     assert_eq!(access_order::parse_order(&list, 2), Ok(vec![0, 1]));
     assert!(access_order::parse_order(&list, 3).is_err());
 }

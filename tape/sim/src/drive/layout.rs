@@ -31,6 +31,7 @@ impl SimDrive {
             let blocks = records.partition_point(|record| record.offset_bytes < end_bytes);
             let mut entry = [0; WRAP_BYTES];
             put(&mut entry, 0..2, wrap as u64);
+            put(&mut entry, 2..4, mount.partition.into());
             put(&mut entry, 6..12, blocks.saturating_sub(1) as u64);
             body.extend(entry);
             if blocks == records.len() {

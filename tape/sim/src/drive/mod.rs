@@ -3,6 +3,7 @@
 mod faults;
 mod layout;
 mod modes;
+mod partitions;
 mod records;
 mod reports;
 mod reservation;
@@ -13,6 +14,7 @@ use entail_device::scsi::{
     access_order::{ACCESS_ORDER, ORDER_LIMITS, VENDOR_ACTION},
     inquiry::TYPE_TAPE,
     opcode,
+    partitions::CHANGE_PARTITION,
     sense::{Code, Key, Sense},
     stream, tape_alert,
     timeouts::REPORT_OPCODES,
@@ -41,12 +43,17 @@ pub(crate) fn product(generation: u8) -> String {
 struct Mount {
     /// A copy, as of the last refresh.
     state: CartridgeState,
+    /// The one that the tape is in, which the files, the capacity and the blocks are of.
+    partition: u8,
     files: Cartridge,
     capacity_bytes: u64,
     block: usize,
     blocks_at_load: usize,
     /// Where ALLOW OVERWRITE has permitted a write.
     overwrite_block: Option<usize>,
+    may_format: bool,
+    /// What MODE SELECT has asked of the next format.
+    to_divide: bool,
     /// The programmable early warning has been given.
     warned: bool,
 }
@@ -200,6 +207,13 @@ impl SimDrive {
             (opcode::WRITE_FILEMARKS, _) => self.write_filemarks(command),
             (opcode::REWIND, _) => self.rewind(),
             (opcode::LOCATE, 0) => self.locate(Some(command.field(4..12))),
+            (opcode::LOCATE, CHANGE_PARTITION) => {
+                self.locate_in(command.cdb[3], command.field(4..12))
+            }
+            (opcode::FORMAT_MEDIUM, _) => self.format(command),
+            (opcode::SPACE, stream::SPACE_FILEMARKS) if command.field(2..5) == stream::ONE_BACK => {
+                self.back_to_filemark()
+            }
             (opcode::SPACE, stream::SPACE_TO_END) => self.locate(None),
             (opcode::READ_POSITION, stream::POSITION_LONG) => self.read_position(command),
             (opcode::ALLOW_OVERWRITE, _) => self.allow_overwrite(command),
@@ -233,8 +247,7 @@ impl SimDrive {
             (Some(cartridge), Content::Tape(mount)) if seen == self.seen => {
                 mount.state = cartridge;
                 if mount.files.is_stale() {
-                    mount.files = Cartridge::open(&self.store.dir, &mount.state.file)?;
-                    mount.blocks_at_load = mount.files.end_block();
+                    mount.reopen(&self.store)?;
                     self.restart(Code::MEDIUM_CHANGED);
                 }
             }
@@ -277,7 +290,7 @@ impl SimDrive {
             return Ok(Content::Unusable(Sense::new(Key::MediumError, Code::INCOMPATIBLE_MEDIUM)));
         }
 
-        let files = Cartridge::open(&store.dir, &state.file)?;
+        let files = Cartridge::open(&store.dir, &state.file, 0)?;
         let capacity_bytes = store.spec.capacity_bytes(state.media);
         let tape = Tape::new(state.media, capacity_bytes, store.spec.seed ^ u64::from(state.id));
         let mut ready = self.mechanism.load(self.now(), tape, files.end_bytes());
@@ -288,8 +301,11 @@ impl SimDrive {
         self.busy = Some((ready, Sense::new(Key::NotReady, Code::BECOMING_READY)));
         self.attend(Code::MEDIUM_CHANGED);
         Ok(Content::Tape(Box::new(Mount {
+            capacity_bytes: state.capacity_bytes(&store.spec, 0),
+            to_divide: state.divided,
             state,
-            capacity_bytes,
+            partition: 0,
+            may_format: false,
             block: 0,
             blocks_at_load: files.end_block(),
             files,

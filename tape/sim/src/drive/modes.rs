@@ -2,9 +2,12 @@
 
 use entail_device::{
     RECORD_SLACK_BYTES,
-    scsi::mode::{
-        self, BLOCK_PROTECTION, COMPRESSION_ENABLED, CRC32C_BOTH_WAYS, EARLY_WARNING_MB, ModeData,
-        PageId, Setting, WRITE_MODE,
+    scsi::{
+        mode::{
+            self, BLOCK_PROTECTION, COMPRESSION_ENABLED, CRC32C_BOTH_WAYS, EARLY_WARNING_MB,
+            ModeData, PageId, Setting, WRITE_MODE,
+        },
+        partitions,
     },
 };
 use entail_order::Media;
@@ -88,7 +91,10 @@ impl SimDrive {
 
     pub(super) fn mode_sense(&mut self, command: &mut Command) -> Outcome {
         let id = PageId { page: command.cdb[2] & mode::PAGE_CODE, subpage: command.cdb[3] };
-        let mut page = self.blank_page(id).ok_or(BAD_FIELD)?;
+        let mut page = match id {
+            partitions::PAGE => self.partition_page(),
+            _ => self.blank_page(id).ok_or(BAD_FIELD)?,
+        };
         let wants_mask = command.cdb[2] & !mode::PAGE_CODE == mode::CHANGEABLE;
         for ((setting, feature), value) in SETTINGS.into_iter().zip(self.modes.values()) {
             if setting.page == id && !feature.is_some_and(|feature| self.lacks(feature)) {
@@ -108,6 +114,9 @@ impl SimDrive {
     pub(super) fn mode_select(&mut self, command: &Command) -> Outcome {
         let parameters = command.parameters(7..9)?;
         let data = ModeData::parse(parameters).map_err(|_| BAD_PARAMETER)?;
+        if data.holds(partitions::PAGE) {
+            return self.request_partitions(&data).map(|()| parameters.len());
+        }
         if !data.page.is_empty() && SETTINGS.iter().all(|(setting, _)| !data.holds(setting.page)) {
             return Err(BAD_PARAMETER.into());
         }

@@ -3,7 +3,7 @@
 use entail_device::{
     RECORD_SLACK_BYTES,
     scsi::{
-        put,
+        partitions, put,
         sense::{Code, Key, Sense},
         stream, tape_alert,
     },
@@ -173,6 +173,9 @@ impl SimDrive {
             }
             self.flush()?;
         }
+        if count > 0 && self.content.mount()?.state.divided {
+            self.change_cartridge(|cartridge| cartridge.changes += 1)?;
+        }
         let warning = self.content.mount()?.warning(self.modes.early_warning_mb);
         ending(warning.filter(|_| count > 0), 0)
     }
@@ -244,17 +247,33 @@ impl SimDrive {
         ending(overran.then(|| mount.end_of_data()), 0)
     }
 
+    /// With none behind it, it stops at the beginning.
+    pub(super) fn back_to_filemark(&mut self) -> Outcome {
+        let mount = self.content.mount()?;
+        let behind = &mount.files.records()[..mount.block];
+        let filemark = behind.iter().rposition(|record| record.length_bytes == 0);
+        self.locate(Some(filemark.unwrap_or(0) as u64))?;
+        let beginning = Sense { end_of_medium: true, ..Sense::new(Key::NoSense, Code::NONE) };
+        ending(filemark.is_none().then_some(beginning), 0)
+    }
+
     pub(super) fn read_position(&mut self, command: &mut Command) -> Outcome {
         let mount = self.content.mount()?;
         let mut reply = [0; stream::POSITION_BYTES];
         reply[0] = if mount.block == 0 { stream::AT_BEGINNING } else { 0 };
+        put(&mut reply, 4..8, mount.partition.into());
         put(&mut reply, 8..16, mount.block as u64);
         command.answer_fixed(&reply)
     }
 
     pub(super) fn allow_overwrite(&mut self, command: &Command) -> Outcome {
         let mount = self.content.mount()?;
-        if command.cdb[2] != stream::OVERWRITE_HERE || command.field(4..12) != mount.block as u64 {
+        mount.may_format = command.cdb[2] == partitions::OVERWRITE_BY_FORMAT;
+        if mount.may_format {
+            return Ok(0);
+        } else if command.cdb[2] != stream::OVERWRITE_HERE
+            || command.field(4..12) != mount.block as u64
+        {
             return Err(BAD_FIELD.into());
         }
         mount.overwrite_block = Some(mount.block);

@@ -11,6 +11,7 @@ use entail_device::scsi::{
 use super::{SimDrive, records::MAX_RECORD_BYTES};
 use crate::{
     CartridgeKind,
+    cartridge::Cartridge,
     command::{BAD_FIELD, BAD_PARAMETER, Command, Exception, Outcome, check, with_header},
     mechanics::BUFFER_BYTES,
     state::serial_number,
@@ -95,31 +96,44 @@ impl SimDrive {
     pub(super) fn read_attributes(&mut self, command: &mut Command) -> Outcome {
         use attributes::{ASCII, BINARY, READ_ONLY};
         let mount = self.content.mount()?;
-        let cartridge = &mount.state;
+        let (cartridge, partition) = (&mount.state, command.cdb[attributes::PARTITION]);
+        if !cartridge.has_partition(partition) {
+            return Err(BAD_FIELD.into());
+        }
+        let capacity_bytes = cartridge.capacity_bytes(&self.store.spec, partition);
+        let used_bytes = match partition == mount.partition {
+            true => mount.files.end_bytes(),
+            false => Cartridge::open(&self.store.dir, &cartridge.file, partition)?.end_bytes(),
+        };
         let binary =
             |id, value: &[u8]| Attribute { id, flags: READ_ONLY | BINARY, value: value.into() };
         let number = |id, value: u64| binary(id, &value.to_be_bytes());
         let ascii = |id, value| Attribute { id, flags: READ_ONLY | ASCII, value };
-        let remaining_bytes = mount.capacity_bytes.saturating_sub(mount.files.end_bytes());
+        let remaining_bytes = capacity_bytes.saturating_sub(used_bytes);
         let serial = serial_number('C', &self.store.spec, cartridge.id);
         let kind = if cartridge.kind == CartridgeKind::Worm { attributes::TYPE_WORM } else { 0 };
         let mut list = vec![
             number(attributes::REMAINING_MIB, remaining_bytes >> 20),
-            number(attributes::CAPACITY_MIB, mount.capacity_bytes >> 20),
+            number(attributes::CAPACITY_MIB, capacity_bytes >> 20),
             number(attributes::LOAD_COUNT, cartridge.mounts.into()),
+            binary(attributes::CHANGE_REFERENCE, &cartridge.changes.to_be_bytes()),
             ascii(attributes::MANUFACTURER, padded(log::REPOSITIONS_VENDOR, 8)),
             ascii(attributes::SERIAL, padded(&serial, 32)),
             binary(attributes::DENSITY_CODE, &[cartridge.media.density_code()]),
             binary(attributes::MEDIUM_TYPE, &[kind]),
         ];
-        list.extend(cartridge.host_attributes.iter().cloned());
+        let written = [&cartridge.host_attributes, &cartridge.second_attributes];
+        list.extend(written[usize::from(partition)].iter().cloned());
         let first = list.iter().position(|found| u64::from(found.id) == command.field(8..10));
         command.answer(10..14, &attributes::encode_list(&list[first.ok_or(BAD_FIELD)?..]))
     }
 
     pub(super) fn write_attributes(&mut self, command: &Command) -> Outcome {
-        if self.content.mount()?.state.write_protected {
+        let (state, partition) = (&self.content.mount()?.state, command.cdb[attributes::PARTITION]);
+        if state.write_protected {
             return check(Key::DataProtect, Code::WRITE_PROTECTED);
+        } else if !state.has_partition(partition) {
+            return Err(BAD_FIELD.into());
         }
         let parameters = command.parameters(10..14)?;
         let list = attributes::parse_list(parameters).map_err(|_| BAD_PARAMETER)?;
@@ -129,7 +143,11 @@ impl SimDrive {
             return Err(BAD_PARAMETER.into());
         }
         self.change_cartridge(|cartridge| {
-            let kept = &mut cartridge.host_attributes;
+            let kept = if partition == 0 {
+                &mut cartridge.host_attributes
+            } else {
+                &mut cartridge.second_attributes
+            };
             kept.retain(|old| list.iter().all(|new| new.id != old.id));
             kept.extend(list.iter().cloned());
             kept.sort_by_key(|attribute| attribute.id);

@@ -210,6 +210,11 @@ impl Mechanism {
         }
     }
 
+    /// For another partition, once the tape has been rewound.
+    pub fn set_end_of_data(&mut self, end_bytes: u64) {
+        self.run.end_of_data_bytes = end_bytes;
+    }
+
     /// Drops what is buffered, as a failure does, and leaves the data ending at `end_bytes`.
     pub fn abandon(&mut self, now: Duration, end_bytes: u64) {
         self.park(end_bytes, now.as_secs_f64());
