@@ -2,6 +2,7 @@
 //! Where a checksum or a cipher stands before the parser, the target applies it first.
 
 mod disk;
+mod exchange;
 mod forms;
 mod guest;
 mod network;
@@ -34,5 +35,6 @@ targets! {
     disk: plain_key_file, wrapped_key_file, shares, config, journal;
     network: token, stream_head, wave, node_reply, session_call, verb;
     guest: image, rows, wrapper;
+    exchange: bag, model, ltfs;
     text: selector, names, certificate, extents, manifest;
 }

@@ -154,6 +154,14 @@ pub mod wave {
                 fragments: vec![(fragment, [1; 32])],
             }]),
             Work::Label { volume: volume(), spare: None, erase: false },
+            Work::Raw(entail_wave::RawWave {
+                barcode: volume().barcode,
+                job: entail_wave::RawJob::Read {
+                    partition: 1,
+                    record_bytes: 4096,
+                    extents: vec![4..9, 20..21],
+                },
+            }),
         ];
         waves.iter().map(to_json).collect()
     }

@@ -1,5 +1,6 @@
 //! Benchmarks. Each runs its peer or its bound in the same run, and says which targets it missed.
 
+mod bags;
 mod bin_store;
 mod catalogue;
 mod daily;
@@ -60,6 +61,12 @@ enum Benchmark {
     Large,
     /// The same for small files
     Small,
+    /// A bag of small files, beside bagit.py, which must be on the PATH
+    BagSmall,
+    /// A bag of large files, beside the two hashes alone
+    BagLarge,
+    /// Small files to a real-time drive, as an LTFS volume. Needs 6 GiB
+    PacedExport,
     /// Peak memory for a 20 GiB file. Needs 55 GiB
     Huge,
     /// Peak memory for a million files, and an unchanged run beside find
@@ -97,6 +104,9 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Catalogue => catalogue::run(bench, cli.millions),
             Benchmark::Large => tools::large(bench),
             Benchmark::Small => tools::small(bench),
+            Benchmark::BagSmall => bags::small(bench),
+            Benchmark::BagLarge => bags::large(bench),
+            Benchmark::PacedExport => bags::export(bench),
             Benchmark::Huge => scale::huge(bench),
             Benchmark::Million => scale::million(bench),
             Benchmark::Stage => daily::stage(bench),

@@ -93,7 +93,7 @@ impl Rig {
         self.library().stats().drives.into_iter().map(|drive| drive.tally).collect()
     }
 
-    fn session(&self) -> Result<Session> {
+    pub fn session(&self) -> Result<Session> {
         let session = self.home.session(&Cancel::default())?;
         session.node().map(|_| session).map_err(Into::into)
     }

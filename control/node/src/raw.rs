@@ -118,6 +118,7 @@ impl LocalNode {
         invite(Inlet::Here(upload));
         let (own, cartridge) = (inflow.clone(), Arc::new(barcode.clone()));
         let write = move |bay: &mut Bay| {
+            let before_bytes = bay.usage.written_bytes;
             let outcome = bay.attempt(&cartridge, |bay| {
                 demand_writable(bay, &cartridge, overwrite)?;
                 bay.cancel.check()?;
@@ -125,12 +126,12 @@ impl LocalNode {
                 bay.with_raw_tape(MAX_RAW_RECORD_BYTES, |tape| tape.write_raw(&steps, &own))
             });
             bay.forget_contents();
-            outcome.result
+            outcome.result.map(|()| RawReport::Written(bay.usage.written_bytes - before_bytes))
         };
         let written = block_on(self.plant.run(Want::cartridge(barcode), write));
         let written = written.unwrap_or_else(|| Err(self.plant.no_drive(barcode)));
         let written = written.map_err(|failure| about(barcode, failure));
-        written.inspect_err(|failure| inflow.fail(failure.clone())).map(|()| RawReport::Done)
+        written.inspect_err(|failure| inflow.fail(failure.clone()))
     }
 }
 

@@ -85,6 +85,8 @@ pub enum RawStep {
 pub enum RawReport {
     Done,
     Medium(RawMedium),
+    /// This many bytes are on tape.
+    Written(u64),
     /// Their blocks, the last first. `end_block` is `None` if there is no end-of-data mark.
     Tail {
         end_block: Option<u64>,

@@ -36,15 +36,18 @@ impl<'a> Volume<'a> {
         let label = Label::parse(&record)
             .map_err(|why| cartridge.error(format!("its LTFS label: {why}")))?;
         let mut volume = Self { cartridge, label, index: Index::default(), warnings: Vec::new() };
-        let (first, second) = (volume.last_index(0)?, volume.last_index(1)?);
+        let of_index = u8::from(volume.label.own != volume.label.index);
+        let (on_index, on_data) = (volume.last_index(of_index)?, volume.last_index(1 - of_index)?);
         let is_consistent = matches!(
-            (&first, &second),
-            (Some((first, true)), Some((second, true))) if first.generation == second.generation
+            (&on_index, &on_data),
+            (Some((on_index, true)), Some((on_data, true))) if on_index.previous == Some(on_data.location)
         );
         // Small files may have been moved to the index partition, so its own copy wins a tie.
-        let rank =
-            |index: &Index| (index.generation, index.location.partition == volume.label.index);
-        let newest = first.into_iter().chain(second).map(|(index, _)| index).max_by_key(rank);
+        let newest = on_data
+            .into_iter()
+            .chain(on_index)
+            .map(|(index, _)| index)
+            .max_by_key(|index| index.generation);
         let Some(newest) = newest else {
             volume.warnings.insert(0, "no LTFS index can be read".into());
             return Err(cartridge.error(volume.warnings.join("; ")));

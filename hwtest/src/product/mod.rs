@@ -2,6 +2,7 @@
 
 mod data;
 mod home;
+mod ltfs;
 mod operator;
 mod tree;
 
@@ -16,6 +17,7 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("entail/ordered-recall", data::ordered_recall),
     ("entail/degraded-recall", data::degraded_recall),
     ("entail/end-of-tape", data::end_of_tape),
+    ("entail/ltfs", ltfs::export_and_import),
     ("entail/worm", data::worm),
     ("entail/tape-alert", operator::tape_alert),
     ("entail/cleaning", operator::cleaning),

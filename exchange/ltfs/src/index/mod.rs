@@ -23,6 +23,8 @@ pub struct Index {
     pub uuid: String,
     pub generation: u64,
     pub location: Location,
+    /// Of the index before it in the data partition, or of its copy there.
+    pub previous: Option<Location>,
     /// The volume's.
     pub name: String,
     /// In path order, without the top folder.

@@ -22,6 +22,7 @@ impl Index {
                 "volumeuuid" => index.uuid = xml.value(&element)?,
                 "generationnumber" => index.generation = xml.value(&element)?,
                 "location" => index.location = extent(&mut xml, 0)?.start,
+                "previousgenerationlocation" => index.previous = Some(extent(&mut xml, 0)?.start),
                 "directory" if nodes.is_empty() => {
                     node(&mut xml, Kind::Folder, (0, 0), &mut nodes)?
                 }

@@ -29,16 +29,16 @@ pub fn raw(
     // One that was released is not written by any pass, and must not forget its label.
     let released = old.state == CartridgeState::Released;
     overwrite.spare = released.then_some(old.label);
-    let set_aside = |note: &str| {
-        let mut new = Cartridge::blank(barcode.clone());
+    let set_aside = |note: &str, used_bytes| {
+        let mut new = Cartridge { used_bytes, ..Cartridge::blank(barcode.clone()) };
         new.set_state(CartridgeState::Ltfs, note);
         catalogue.transaction(|db| db.save_cartridge(&new))
     };
-    (is_write && !released).then(|| set_aside("its export has not finished")).transpose()?;
+    (is_write && !released).then(|| set_aside("its export has not finished", 0)).transpose()?;
     drop(no_pass);
     let result = link.node.raw(wave, end, &call.cancel);
     match &result {
-        Ok(_) if is_write => set_aside("")?,
+        Ok(RawReport::Written(bytes)) => set_aside("", *bytes)?,
         Err(failure) if is_write && failure.cause == Cause::Foreign => {
             catalogue.transaction(|db| db.save_cartridge(&old))?;
         }

@@ -53,7 +53,8 @@ fn choose(
         && media.is_none()
         && verb.collection.is_none();
     let (sparse, mut chosen) = (verb.sparse.or(unasked.then_some(SPARSE_PERCENT)), Vec::new());
-    for cartridge in standing.cartridges.values().filter(|cartridge| cartridge.used_bytes > 0) {
+    let is_ours = |c: &&Cartridge| c.used_bytes > 0 && c.state != CartridgeState::Ltfs;
+    for cartridge in standing.cartridges.values().filter(is_ours) {
         let barcode = &cartridge.barcode;
         let is_sparse = |percent: u8| -> Result<bool> {
             let live = live_bytes(&shared.store, barcode)?;
