@@ -8,6 +8,7 @@ use entail_bag::{ExportOptions, Exported, ExportedVolume, TapeFacts};
 use entail_codec::entry::Escaped;
 use entail_ltfs::{Cartridge, Entry, Kind, Volume};
 use entail_wave::Barcode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::{
@@ -168,6 +169,9 @@ pub fn export(context: &Context, args: Export) -> Result<()> {
         args;
     let tape = TapeFacts { title, series, agent, jurisdiction, rationale, contact };
     let options = ExportOptions { cartridges: to, erase, dry_run, tape };
+    // Each bag keeps its folder open.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).ok();
     // A planner in service logs each write itself.
     if !dry_run && !context.is_remote() {
         context.log_details(

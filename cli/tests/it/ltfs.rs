@@ -1,7 +1,8 @@
 //! `entail bag export`, `entail ltfs list` and `entail ltfs import`.
 
+use entail_api::Selector;
 use entail_client::{Client, Progress};
-use entail_ltfs::Cartridge;
+use entail_ltfs::{Cartridge, Volume};
 use entail_wave::{Cancel, Cut, Put, RawStep};
 use serde_json::{Value, json};
 
@@ -173,6 +174,27 @@ fn it_all_works_through_a_planner() {
     planner.sh("entail token create clerk --right read --right operate >clerk");
     let erase = "entail bag export a --to E00001L9 --erase --token-file clerk";
     planner.bash(erase).exits(1).says("lacks the right to destroy");
+}
+
+#[test]
+fn scattered_files_are_read_in_serpentine_order() {
+    // A wrap is about 8 MB.
+    let site = Site::with("--sim-cartridge-size 2GiB");
+    (10..70).for_each(|number| site.put(&number.to_string(), MIB));
+    site.sh("entail bag create src bag --link; entail bag export bag --to E00001L9");
+    let cancel = Cancel::default();
+    let session = entail_home::Home::open(&site.path("home")).unwrap().session(&cancel).unwrap();
+    let client =
+        Client { planner: &session.planner, progress: &Progress::default(), cancel: &cancel };
+    let cartridge = Cartridge::new(client, FIRST.parse().unwrap());
+    let (volume, mut order) = (Volume::open(&cartridge).unwrap(), Vec::new());
+    let wanted =
+        volume.select(&Selector::new(Default::default(), &["?[05]".into()]).unwrap()).unwrap();
+    volume.fetch(&wanted, |entry, _, _| order.push(entry)).unwrap();
+    order.dedup();
+    assert_ne!(order, wanted);
+    order.sort_unstable();
+    assert_eq!((order.len(), order), (12, wanted));
 }
 
 /// As LTFS leaves one after a crash: a file in the index partition, files in pieces and with holes, a

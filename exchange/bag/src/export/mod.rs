@@ -144,14 +144,16 @@ fn write(
     }
     let (origins, trees) = (&origins, Vec::from_iter(bags.iter().map(|bag| bag.tree())));
     volume.write(cartridge, medium, options.erase, || {
-        let (mut trees, mut open): (Vec<Tree>, Option<(usize, File)>) = (trees.clone(), None);
+        let (mut in_bag, mut open, trees) = (None::<(usize, Tree)>, None::<(usize, File)>, &trees);
         move |at, offset, room: &mut [u8]| match origins[at] {
             Origin::Text(text) => {
                 io::Read::read_exact(&mut &text.as_bytes()[offset as usize..], room)
             }
             Origin::Bag(bag, path) => {
                 let file = open.take().filter(|(own, _)| *own == at).map(|(_, file)| Ok(file));
-                let file = file.unwrap_or_else(|| trees[bag].read(path))?;
+                in_bag.take_if(|(own, _)| *own != bag);
+                let (_, tree) = in_bag.get_or_insert_with(|| (bag, trees[bag].clone()));
+                let file = file.unwrap_or_else(|| tree.read(path))?;
                 open.insert((at, file)).1.read_exact_at(room, offset)
             }
         }
