@@ -12,7 +12,7 @@ use std::{
 use entail_api::{Error, Result, failed};
 use entail_client::{Stat, Tree};
 use entail_codec::entry::EntryPath;
-use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, ioctl_ficlone};
 
 use crate::{
     digest::{Digests, OURS, Reader, each_file},
@@ -21,6 +21,9 @@ use crate::{
 
 /// Of a config.json or a tokenizer.json.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+/// A smaller file is as quickly copied.
+const CLONE_BYTES: u64 = 1 << 20;
 
 /// How the bag gets its files.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -156,7 +159,10 @@ impl<'a> Payload<'a> {
                 copy = Some(File::from(rustix::fs::openat(folder, name, flags, mode)?));
             }
         }
-        let write = |piece: &[u8]| copy.as_ref().map_or(Ok(()), |mut copy| copy.write_all(piece));
+        // XFS and Btrfs can share the blocks, and then there is nothing to write.
+        let clone = |copy: &File| file.bytes >= CLONE_BYTES && ioctl_ficlone(copy, &source).is_ok();
+        let unfilled = copy.as_ref().filter(|copy| !clone(copy));
+        let write = |piece: &[u8]| unfilled.map_or(Ok(()), |mut copy| copy.write_all(piece));
         let digests = reader.hash(&source, file.bytes, &OURS, write)?;
         let after = Stat::of(&source)?;
         if (after.size, after.mtime) != (file.bytes, file.modified) {

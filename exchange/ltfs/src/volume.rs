@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use entail_api::{Error, Result, failed};
-use entail_wave::{Holds, MAX_RAW_RECORD_BYTES};
+use entail_wave::Holds;
 
 use crate::{
     Cartridge,
@@ -11,6 +11,8 @@ use crate::{
     label::{LABEL_BLOCK, Label},
 };
 
+/// LTFS itself reads no more than 4 KiB of one.
+const MAX_LABEL_BYTES: u32 = 64 << 10;
 /// An index lies between the last two filemarks, unless the volume was not unmounted.
 const FILEMARKS_SEARCHED: [u8; 2] = [2, 16];
 
@@ -31,8 +33,7 @@ impl<'a> Volume<'a> {
         if medium.holds != Holds::Ltfs {
             return Err(cartridge.error(format!("{}, and is no LTFS volume", medium.description)));
         }
-        let record =
-            cartridge.gather(0, MAX_RAW_RECORD_BYTES as u32, LABEL_BLOCK..LABEL_BLOCK + 1)?;
+        let record = cartridge.gather(0, MAX_LABEL_BYTES, LABEL_BLOCK..LABEL_BLOCK + 1)?;
         let label = Label::parse(&record)
             .map_err(|why| cartridge.error(format!("its LTFS label: {why}")))?;
         let mut volume = Self { cartridge, label, index: Index::default(), warnings: Vec::new() };
