@@ -140,6 +140,9 @@ fn a_volume_is_overwritten_only_on_request() {
     site.sh("rm -r home/catalogue; mv forgetful home/catalogue; entail archive src data");
     assert_eq!((first(), site.state_of(FIRST)), (before, json!("foreign")));
 
+    // As another program would leave it, if it were stopped while formatting.
+    site.sh(": >home/library/E00001L9.records");
+    site.fails("cartridge label E00001L9", "data that Entail did not write");
     site.ok("bag export a --to E00001L9 --erase");
     site.ok("cartridge label E00001L9 --erase");
     let loaded = &site.json("cartridge show E00001L9 --load")["loaded"];

@@ -239,7 +239,7 @@ impl Bay {
     pub fn label(&mut self, volume: &Volume) -> Result<(), TapeError> {
         let mut start = self.mount(&volume.barcode)?.start.clone();
         // Otherwise the archive would have only the small partition.
-        if start == Start::Ltfs || self.drive.partition() != 0 || self.drive.is_divided()? {
+        if start == Start::Ltfs || self.drive.partition() != 0 || self.drive.last_partition()? > 0 {
             self.forget_contents();
             self.drive.format(false)?;
             start = self.mount(&volume.barcode)?.start.clone();

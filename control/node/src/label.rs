@@ -26,12 +26,7 @@ pub fn read(drive: &mut Drive) -> Result<Start, Error> {
     let mut record = vec![0; LABEL_RECORD_BYTES + RECORD_SLACK_BYTES];
     drive.locate(0)?;
     Ok(match drive.read(&mut record, LABEL_RECORD_BYTES)? {
-        Read::EndOfData if drive.is_divided()? => {
-            drive.locate_in(1, 0)?;
-            let second = drive.read(&mut record, LABEL_RECORD_BYTES)?;
-            drive.locate_in(0, 0)?;
-            if second == Read::EndOfData { Start::Blank } else { Start::Foreign }
-        }
+        Read::EndOfData if has_data_elsewhere(drive, &mut record)? => Start::Foreign,
         Read::EndOfData => Start::Blank,
         // An ANSI volume label, with the name of the format that follows it.
         Read::Record { length: 80, .. }
@@ -46,6 +41,17 @@ pub fn read(drive: &mut Drive) -> Result<Start, Error> {
             Err(error) => Start::Garbled(error.to_string()),
         },
     })
+}
+
+/// In any partition but the first, where it leaves the tape.
+fn has_data_elsewhere(drive: &mut Drive, record: &mut [u8]) -> Result<bool, Error> {
+    let mut found = false;
+    for partition in 1..=drive.last_partition()? {
+        drive.locate_in(partition, 0)?;
+        found |= drive.read(record, LABEL_RECORD_BYTES)? != Read::EndOfData;
+        drive.locate_in(0, 0)?;
+    }
+    Ok(found)
 }
 
 pub fn is_followed_by_fragments(drive: &mut Drive, settings: &Settings) -> Result<bool, Error> {

@@ -24,6 +24,7 @@ use crate::{
 const WRAPS_LOST: u64 = 4;
 /// A drive rewrites what it wrote badly, so a tape takes less than its nominal capacity.
 const SLACK_PERCENT: u64 = 2;
+const NO_PARTITIONS: &str = "its drive cannot use a second partition";
 
 impl LocalNode {
     pub(crate) fn run_raw(&self, wave: RawWave, end: RawEnd) -> Result<RawReport, Failure> {
@@ -144,6 +145,7 @@ fn demand_writable(
     let refusal = match (medium.write_protected, medium.worm) {
         (true, _) => "it is write-protected; slide its tab",
         (_, true) => "it is WORM, which cannot be partitioned",
+        _ if !bay.drive.can_divide()? => NO_PARTITIONS,
         _ => return demand_expendable(bay, barcode, overwrite, |_, _| false),
     };
     Err(Failure::new(Cause::Foreign, refusal).into())
@@ -154,7 +156,7 @@ fn probe(bay: &mut Bay, barcode: &Barcode) -> Result<RawMedium, TapeError> {
     let loaded = bay.mount(barcode)?;
     let (start, media, first_bytes) =
         (loaded.start.clone(), loaded.media(), loaded.medium.capacity_bytes);
-    let divided = start == Start::Ltfs || bay.drive.is_divided()?;
+    let divided = start == Start::Ltfs || bay.drive.last_partition()? > 0;
     let second_bytes = if divided { bay.drive.attributes_of(1)?.capacity_bytes } else { Some(0) };
     let stated = first_bytes.zip(second_bytes).map(|(first, second)| first.saturating_add(second));
     let capacity_bytes = stated.unwrap_or(u64::MAX).min(media.capacity_bytes());
@@ -178,6 +180,8 @@ fn probe(bay: &mut Bay, barcode: &Barcode) -> Result<RawMedium, TapeError> {
 fn enter(bay: &mut Bay, barcode: &Barcode, partition: u8) -> Result<(), TapeError> {
     if bay.mount(barcode)?.start.id().is_some() {
         return Err(node_failure("it is a cartridge of an Entail archive").into());
+    } else if !bay.drive.can_divide()? {
+        return Err(node_failure(NO_PARTITIONS).into());
     } else if bay.drive.partition() != partition {
         bay.drive.locate_in(partition, 0)?;
     }

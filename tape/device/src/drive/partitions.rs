@@ -13,8 +13,16 @@ impl Drive {
         Ok(self.mode_page(partitions::PAGE)?.map(|data| data.page).unwrap_or_default())
     }
 
-    pub fn is_divided(&mut self) -> Result<bool, Error> {
-        Ok(partitions::is_divided(&self.partition_page()?))
+    /// Whether it can make a second partition, and go there.
+    pub fn can_divide(&mut self) -> Result<bool, Error> {
+        Ok(self.features.locate
+            && self.partition_page()?.get(partitions::MOST_ADDITIONAL) > Some(&0))
+    }
+
+    /// The number of the cartridge's last partition.
+    pub fn last_partition(&mut self) -> Result<u8, Error> {
+        let page = self.partition_page()?;
+        Ok(if partitions::is_divided(&page) { page[partitions::ADDITIONAL] } else { 0 })
     }
 
     /// REWIND stays in the partition where another program left the tape.
