@@ -6,6 +6,7 @@
 //!
 //! Times are seconds on the caller's clock. The same calls always get the same answers.
 
+mod calibration;
 mod choice;
 mod estimate;
 mod job;
@@ -18,6 +19,7 @@ mod timetable;
 mod turn;
 mod work;
 
+pub use calibration::Calibration;
 pub use estimate::{Estimate, estimate, without_repeats};
 pub use placement::{Backlog, Group, Placement, Share, place};
 pub use plant::{Plant, YIELD_S};
