@@ -69,6 +69,7 @@ pub enum RawStep {
     Attribute {
         id: u16,
         format: u8,
+        #[schema(value_type = Vec<u16>)]
         value: Vec<u8>,
     },
     /// A partition's volume coherency information, to which the node adds the drive's count of changes.
@@ -76,6 +77,7 @@ pub enum RawStep {
         partition: u8,
         count: u64,
         set: u64,
+        #[schema(value_type = Vec<u16>)]
         client: Vec<u8>,
     },
 }

@@ -122,11 +122,10 @@ impl<'a> Check<'a> {
             return None;
         }
         let found = self.bag.find(&name).or_else(|| {
-            let (found, why) = match self.bag.find(bare) {
-                Some(found) => (found, "its % should be written as %25"),
-                None => {
-                    (self.bag.find_however_composed(&name)?, "its accents are composed otherwise")
-                }
+            let (found, why) = match (self.bag.find(bare), self.bag.find(name.trim_ascii_end())) {
+                (Some(found), _) => (found, "its % should be written as %25"),
+                (_, Some(found)) => (found, "its name has no blanks at the end"),
+                _ => (self.bag.find_however_composed(&name)?, "its accents are composed otherwise"),
             };
             about.warn(line, format!("{} is there, but {why}", shown(bare)));
             Some(found)

@@ -57,7 +57,7 @@ impl<R: Read> Reader<R> {
         string.read_to_end(&mut bytes).map(|_| String::from_utf8(bytes).ok())
     }
 
-    /// Only strings, natural numbers and the lengths of arrays are kept.
+    /// Of an array only the length is kept. No fact that is wanted is a negative integer.
     fn value(&mut self, kind: u64, depth: u32) -> io::Result<Option<Value>> {
         let (bytes, signed) = match kind {
             0 | 1 | 7 => (1, kind == 1),
@@ -79,8 +79,14 @@ impl<R: Read> Reader<R> {
         };
         let number = self.number(bytes)?;
         let is_negative = signed && number >> (8 * bytes - 1) == 1;
-        let is_natural = ![BOOL, FLOAT, DOUBLE].contains(&kind) && !is_negative;
-        Ok(is_natural.then(|| number.into()))
+        Ok(match kind {
+            FLOAT => {
+                serde_json::Number::from_f64(f32::from_bits(number as u32).into()).map(Into::into)
+            }
+            DOUBLE => serde_json::Number::from_f64(f64::from_bits(number)).map(Into::into),
+            BOOL => Some((number != 0).into()),
+            _ => (!is_negative).then(|| number.into()),
+        })
     }
 
     /// Also returns the offset of the last tensor's data.
