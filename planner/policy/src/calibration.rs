@@ -8,9 +8,9 @@ const KEPT: usize = 200;
 /// With fewer samples than this, the interval is an assumption.
 const ENOUGH: usize = 10;
 /// The high end of an interval over its low end, unless the past needs more.
-const WIDTH: f64 = 1.45;
-/// The share of the past that an interval covers.
-const COVERED: f64 = 0.92;
+const WIDTH: f64 = 1.48;
+/// The least share of the past that an interval covers.
+const COVERED: f64 = 0.9;
 
 /// Actual over modelled, for the latest recalls.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,10 +34,12 @@ impl Calibration {
         errors.get((quantile * errors.len().checked_sub(1)? as f64).round() as usize).copied()
     }
 
-    /// Centred on the narrowest stretch that holds most of the past.
+    /// Centred on as much of the past as fits the usual width, and wider if that is too little.
     pub fn interval(&self, modelled_s: f64) -> [f64; 2] {
         let ratios = sorted(self.0.iter().copied().filter(|_| self.samples() >= ENOUGH));
-        let span = ((COVERED * ratios.len() as f64).ceil() as usize).max(1);
+        let fitting = |(at, low): (usize, &f64)| ratios.partition_point(|r| *r <= low * WIDTH) - at;
+        let most = ratios.iter().enumerate().map(fitting).max().unwrap_or(1);
+        let span = ((COVERED * ratios.len() as f64).ceil() as usize).max(most);
         let stretches = ratios.windows(span).map(|stretch| (stretch[0], stretch[span - 1]));
         let (low, high) =
             stretches.min_by(|a, b| (a.1 / a.0).total_cmp(&(b.1 / b.0))).unwrap_or((1.0, 1.0));

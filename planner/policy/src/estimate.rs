@@ -33,8 +33,10 @@ pub fn estimate(plant: &Plant, reads: &[Read]) -> Estimate {
         }
         solved_extents += extents.len();
         let tour = entail_order::plan(&geometry, &plant.cost, 0, &extents);
+        let blocks: u64 = extents.iter().map(|run| run.end - run.start).sum();
+        let unload_s = plant.unload_after_s(blocks.saturating_mul(plant.block_bytes));
         let read_s: f64 = extents.into_iter().map(|run| plant.cost.read_s(&geometry, run)).sum();
-        plant.mount_s + tour.positioning_s + read_s + plant.unload_s
+        plant.mount_s + tour.positioning_s + read_s + unload_s
     };
     let mut mounts_s: Vec<f64> = wanted.into_values().map(mount_s).collect();
     mounts_s.sort_by(|a, b| b.total_cmp(a));

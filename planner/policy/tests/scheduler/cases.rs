@@ -1,4 +1,5 @@
-use entail_policy::{Action, Chosen, Lane, Read, Scheduler, estimate};
+use entail_order::{Geometry, Media};
+use entail_policy::{Action, Chosen, Extent, Lane, Plant, Read, Scheduler, estimate};
 
 use crate::rig::{extent, healthy, plant};
 
@@ -91,6 +92,20 @@ fn urgent_reads_go_ahead_of_a_long_backlog_on_their_cartridge() {
     scheduler.read(0.0, 1, LATER, (0..200).map(|object| healthy(1, object)).collect(), false);
     scheduler.read(0.0, 2, Lane::Urgent, vec![healthy(1, 900)], false);
     assert_eq!(scheduler.poll(0.0), [wave(1, &[(2, 0, 0)])]);
+}
+
+#[test]
+fn an_estimate_has_lto_9s_slow_unload_only_after_a_long_read() {
+    let unload_s = |blocks| {
+        let reads = [Read { options: vec![vec![Extent { cartridge: 0, blocks: 0..blocks }]] }];
+        let lto_9 = Plant::published(1, Media::Lto9, 1 << 18);
+        let bare = Plant { mount_s: 0.0, ..lto_9.clone() };
+        let (geometry, cost) = (Geometry::new(Media::Lto9, 1 << 18, &[]), lto_9.cost);
+        let tour_s = entail_order::plan(&geometry, &cost, 0, &Vec::from_iter(Some(0..blocks)));
+        let tape_s = tour_s.positioning_s + cost.read_s(&geometry, 0..blocks);
+        (estimate(&bare, &reads).drive_seconds - tape_s).round()
+    };
+    assert_eq!([10, 40_000, 400_000].map(unload_s), [40.0, 95.0, 150.0]);
 }
 
 #[test]
