@@ -13,6 +13,7 @@ use crate::{
     library::Spent,
     ordering::Ordering,
     profile::{CARTRIDGES, Profile, STAGE_BYTES, Site},
+    quotes::{Pace, Quoted, quote},
     workload::{self, Ask, HOUR_S, Request, Workload},
 };
 
@@ -108,8 +109,12 @@ fn random(site: &Site, stream: u64) -> ChaCha8Rng {
     random
 }
 
+fn arrivals(site: &Site) -> Vec<(usize, bool)> {
+    archive::arrivals(archive::datasets(site), &mut random(site, 0))
+}
+
 pub fn generated(site: Site, workloads: &[Workload]) -> Vec<Score> {
-    let arrivals = archive::arrivals(archive::datasets(&site), &mut random(&site, 0));
+    let arrivals = arrivals(&site);
     let unplaced = Archive::in_arrival_order(&site, &arrivals);
     let placed = Archive::placed(&site, &arrivals);
     let (tape_bytes_per_byte, whole_datasets) = placed.overhead_and_whole();
@@ -131,6 +136,32 @@ pub fn generated(site: Site, workloads: &[Workload]) -> Vec<Score> {
 pub fn traced(site: Site, requests: &[Request]) -> Vec<Score> {
     let entry = Entry::new(site, Workload::Trace, requests, None, Protection::Copies);
     entry.baselines().into_iter().chain([entry.entail()]).collect()
+}
+
+/// Entail alone, at each pace, on the trace if there is one and otherwise on the workloads.
+pub fn quoted(site: Site, workloads: &[Workload], trace: Option<&[Request]>) -> Vec<Quoted> {
+    let day = |workload, requests: &[Request], archive, protection| {
+        let hurried = |request: &Request| match (&request.ask, request.lane) {
+            (Ask::Write { .. }, _) | (_, Lane::Urgent | Lane::Maintenance) => request.clone(),
+            _ => Request { lane: Lane::Prompt, ..request.clone() },
+        };
+        let at_once: Vec<_> = requests.iter().map(hurried).collect();
+        [(Pace::AtOnce, &at_once[..]), (Pace::AsAsked, requests)].map(|(pace, requests)| {
+            let entry = Entry::new(site, workload, requests, archive, protection);
+            let quotes = quote(&entry.script, &entry.scheduled().bills);
+            let Site { profile, seed, .. } = site;
+            Quoted { basis: "modelled", profile, workload, pace, seed, quotes }
+        })
+    };
+    if let Some(requests) = trace {
+        return day(Workload::Trace, requests, None, Protection::Copies).into();
+    }
+    let placed = Archive::placed(&site, &arrivals(&site));
+    let generated = |&workload| {
+        let requests = workload::requests(workload, &site, random(&site, 1));
+        day(workload, &requests, Some(&placed), Protection::Parity)
+    };
+    workloads.iter().flat_map(generated).collect()
 }
 
 struct Entry<'a> {
@@ -163,13 +194,15 @@ impl<'a> Entry<'a> {
     }
 
     fn entail(&self) -> Score {
+        self.score(Policy::Entail, &self.scheduled())
+    }
+
+    fn scheduled(&self) -> Outcome {
         let site = &self.script.site;
         // A pass may wait for the one before it, and each writes and reads back a quarter of the
         // stage on every drive. The hour is for mounts and for a drive to come free.
         let write_lead_s = site.streaming_s(STAGE_BYTES) + HOUR_S;
-        let outcome =
-            play(&self.script, Scheduler::new(site.plant()), Ordering::Tour, write_lead_s);
-        self.score(Policy::Entail, &outcome)
+        play(&self.script, Scheduler::new(site.plant()), Ordering::Tour, write_lead_s)
     }
 
     fn baselines(&self) -> [Score; 3] {
@@ -241,9 +274,9 @@ impl<'a> Entry<'a> {
 /// Where a request's data was written.
 fn extents(request: &Request, site: &Site, archive: Option<&Archive>) -> Vec<Extent> {
     match &request.ask {
-        Ask::Recall { dataset, bytes } => {
-            archive.map_or_else(Vec::new, |archive| archive.extents(*dataset, bytes))
-        }
+        Ask::Recall(pieces) => archive.map_or_else(Vec::new, |archive| {
+            pieces.iter().flat_map(|(dataset, bytes)| archive.extents(*dataset, bytes)).collect()
+        }),
         Ask::Blocks(extent) | Ask::Lost(extent) => vec![extent.clone()],
         &Ask::Scrub(cartridge) => {
             let length = OBJECT_BYTES / site.block_bytes;
@@ -257,6 +290,19 @@ fn extents(request: &Request, site: &Site, archive: Option<&Archive>) -> Vec<Ext
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_bills_add_up_to_the_drive_hours() {
+        let site = Site { profile: Profile::Lto9, block_bytes: 1 << 18, seed: 7 };
+        let ask =
+            |n: u32| Ask::Blocks(Extent { cartridge: n % 3, blocks: 9000..9001 + u64::from(n) });
+        let request = |n| Request { at_s: f64::from(n) * 20.0, lane: Lane::Prompt, ask: ask(n) };
+        let requests: Vec<_> = (0..30).map(request).collect();
+        let outcome =
+            Entry::new(site, Workload::Trace, &requests, None, Protection::Copies).scheduled();
+        let billed_s: f64 = outcome.bills.iter().map(|bill| bill.drive_s).sum();
+        assert!(outcome.mounts < 30 && (billed_s - outcome.hours.total() * HOUR_S).abs() < 0.01);
+    }
 
     #[test]
     fn the_reference_plant_behaves_as_arithmetic_says() {

@@ -7,7 +7,7 @@ use entail_policy::{Action, CartridgeId, Extent, Lane, Read, RequestId, WaveId};
 use crate::{
     baseline::Mounter,
     ingest::{Ingest, Protection},
-    library::{Library, Spent, Task, Work},
+    library::{Bill, Library, Spent, Task, Work},
     ordering::Ordering,
     profile::Site,
     workload::{Ask, Request},
@@ -25,9 +25,16 @@ pub struct Script<'a> {
     pub protection: Protection,
 }
 
+impl Script<'_> {
+    pub fn reads_of(&self, request: usize) -> Vec<Read> {
+        self.reads[request].iter().map(|extents| Read { options: vec![extents.clone()] }).collect()
+    }
+}
+
 pub struct Outcome {
     /// For each request.
     pub finished_s: Vec<f64>,
+    pub bills: Vec<Bill>,
     pub mounts: u64,
     pub hours: Spent,
 }
@@ -56,7 +63,7 @@ pub fn play(
     let mut day = Day {
         script,
         mounter,
-        library: Library::new(script.site, ordering),
+        library: Library::new(script.site, ordering, script.requests.len()),
         ingest: Ingest::new(&script.site, script.protection),
         pass: Vec::new(),
         pass_wave: None,
@@ -78,7 +85,7 @@ pub fn play(
     }
     assert!(day.finished_s.iter().all(|s| s.is_finite()), "a request was never served");
     let (mounts, hours) = day.library.account();
-    Outcome { finished_s: day.finished_s, mounts, hours }
+    Outcome { finished_s: day.finished_s, bills: day.library.bills, mounts, hours }
 }
 
 impl<M: Mounter> Day<'_, M> {
@@ -90,8 +97,7 @@ impl<M: Mounter> Day<'_, M> {
             };
             return self.ingest.arrive(index, dataset, is_last, due_s);
         }
-        let read = |extents: &Vec<Extent>| Read { options: vec![extents.clone()] };
-        let reads = self.script.reads[index].iter().map(read).collect();
+        let reads = self.script.reads_of(index);
         self.mounter.read(request.at_s, index as RequestId, request.lane, reads);
     }
 

@@ -14,6 +14,7 @@ mod library;
 mod ordering;
 mod planning;
 mod profile;
+mod quotes;
 mod stage;
 mod summary;
 mod trace;
@@ -67,6 +68,9 @@ pub struct Args {
     /// Instead, time the planning of a million requests over 10,000 cartridges
     #[arg(long, conflicts_with_all = ["workload", "trace", "runs", "svg"])]
     planning: bool,
+    /// Instead, compare what each recall costs with the interval that the planner would quote
+    #[arg(long, conflicts_with_all = ["planning", "svg"])]
+    quotes: bool,
 }
 
 pub fn run(args: Args, json: bool) -> Result<()> {
@@ -85,6 +89,11 @@ pub fn run(args: Args, json: bool) -> Result<()> {
         }
     }
     let sites = (0..args.runs).map(|run| Site { seed: site.seed.wrapping_add(run), ..site });
+    if args.quotes {
+        let quoted = |site| contest::quoted(site, &workloads, trace.as_deref());
+        let days: Vec<_> = sites.flat_map(quoted).collect();
+        return print(&quotes::Table(&days), &days, json);
+    }
     let contest = |site| match &trace {
         Some(requests) => contest::traced(site, requests),
         None => contest::generated(site, &workloads),

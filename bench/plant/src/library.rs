@@ -57,11 +57,21 @@ pub struct Spent {
     pub idle: f64,
 }
 
+/// One request's part of the drive time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bill {
+    pub drive_s: f64,
+    /// When the last cartridge that it used was back in its slot.
+    pub settled_s: f64,
+}
+
 struct Mounted {
     cartridge: CartridgeId,
     geometry: Geometry,
     head: u64,
     since: Duration,
+    /// The request behind each extent that has been read. They share the mount equally.
+    readers: Vec<usize>,
 }
 
 struct Drive {
@@ -80,6 +90,8 @@ pub struct Library {
     fit: Fit,
     robot_time: Duration,
     drive_time: Duration,
+    /// By request.
+    pub bills: Vec<Bill>,
 }
 
 fn barcode(cartridge: CartridgeId) -> Barcode {
@@ -92,7 +104,7 @@ fn slot(cartridge: CartridgeId) -> u16 {
 }
 
 impl Library {
-    pub fn new(site: Site, ordering: Ordering) -> Self {
+    pub fn new(site: Site, ordering: Ordering, requests: usize) -> Self {
         let drive = |_| Drive { mechanism: Mechanism::new(1.0), mounted: None, busy: None };
         let state = DriveState { in_service: true, ..DriveState::default() };
         Self {
@@ -104,6 +116,7 @@ impl Library {
             fit: Fit::new(site.profile.media()),
             robot_time: Duration::ZERO,
             drive_time: Duration::ZERO,
+            bills: vec![Bill::default(); requests],
         }
     }
 
@@ -184,6 +197,11 @@ impl Library {
         let home = self.robot.book(ejected, drive as u16, slot(mounted.cartridge)).end;
         self.robot_time += home - ejected;
         self.drive_time += home - mounted.since;
+        for &request in &mounted.readers {
+            let bill = &mut self.bills[request];
+            bill.drive_s += (home - mounted.since).as_secs_f64() / mounted.readers.len() as f64;
+            bill.settled_s = bill.settled_s.max(home.as_secs_f64());
+        }
         home
     }
 
@@ -196,7 +214,8 @@ impl Library {
         let ends = tape.wrap_ends().iter().map(|end| (end / block_bytes).saturating_sub(1));
         let geometry = Geometry::new(tape.media(), block_bytes, &ends.collect::<Vec<_>>());
         let Drive { mechanism, mounted, .. } = &mut self.drives[drive];
-        *mounted = Some(Mounted { cartridge, geometry, head: 0, since: fetch.start });
+        *mounted =
+            Some(Mounted { cartridge, geometry, head: 0, since: fetch.start, readers: Vec::new() });
         let capacity_bytes = tape.media().capacity_bytes();
         mechanism.load(fetch.end, tape, capacity_bytes)
     }
@@ -207,7 +226,8 @@ impl Library {
         }
         let block_bytes = self.site.block_bytes;
         let Drive { mechanism, mounted, .. } = &mut self.drives[drive];
-        let Mounted { geometry, head, .. } = mounted.as_mut().expect("it was just mounted");
+        let Mounted { geometry, head, readers, .. } =
+            mounted.as_mut().expect("it was just mounted");
         let mut done = Done { wave: task.wave, delivered_s: Vec::new() };
         match task.work {
             Work::Write { bytes, reads_back } => {
@@ -221,6 +241,7 @@ impl Library {
                 *head = bytes.end / block_bytes;
             }
             Work::Read(wanted) => {
+                readers.extend(wanted.iter().map(|(request, _)| request));
                 let (extents, parts) = distinct(&wanted);
                 let mut read_s = vec![0.0; extents.len()];
                 for next in self.ordering.order(geometry, &self.fit.model(), *head, &extents) {

@@ -34,6 +34,8 @@ pub enum Workload {
     Overload,
     /// As scattered, but one in ten lay on a cartridge that is lost
     LostCartridge,
+    /// 200 recalls of 1 to 16 pieces, each piece of 1 MiB to 128 GiB and from anywhere
+    Extracts,
     /// 80 datasets to write
     Ingest,
     /// Recalls in every lane, ingest, and a scrub of two cartridges
@@ -45,11 +47,8 @@ pub enum Workload {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ask {
-    /// Bytes of a dataset, wherever placement put them.
-    Recall {
-        dataset: usize,
-        bytes: Range<u64>,
-    },
+    /// Bytes of datasets, wherever placement put them.
+    Recall(Vec<(usize, Range<u64>)>),
     /// Blocks of a data cartridge, whatever placement put there.
     Blocks(Extent),
     /// The same, of a cartridge that is gone.
@@ -73,7 +72,7 @@ impl Request {
     /// What counts towards GB per drive-hour.
     pub fn bytes(&self, block_bytes: u64) -> u64 {
         match &self.ask {
-            Ask::Recall { bytes, .. } => bytes.end - bytes.start,
+            Ask::Recall(pieces) => pieces.iter().map(|(_, bytes)| bytes.end - bytes.start).sum(),
             Ask::Blocks(extent) | Ask::Lost(extent) => {
                 (extent.blocks.end - extent.blocks.start) * block_bytes
             }
@@ -99,6 +98,7 @@ pub fn requests(workload: Workload, site: &Site, random: ChaCha8Rng) -> Vec<Requ
             day.scattered(RECALLS * 9 / 10, None);
             day.lose_a_cartridge(RECALLS / 10);
         }
+        Workload::Extracts => day.extracts(200),
         Workload::Ingest => day.ingest(80),
         Workload::Mixed => {
             day.sets(20, DATASET_OBJECTS as usize, OBJECT_BYTES);
@@ -138,7 +138,7 @@ impl Day<'_> {
     fn any_object(&mut self) -> Ask {
         let start = self.random.random_range(0..DATASET_OBJECTS) * OBJECT_BYTES;
         let dataset = self.random.random_range(0..self.datasets);
-        Ask::Recall { dataset, bytes: start..start + OBJECT_BYTES }
+        Ask::Recall(vec![(dataset, start..start + OBJECT_BYTES)])
     }
 
     fn scattered(&mut self, recalls: usize, lane: Option<Lane>) {
@@ -155,8 +155,22 @@ impl Day<'_> {
             for file in index::sample(&mut self.random, all, files) {
                 let at_s = from_s + self.random.random_range(0.0..SPREAD_S);
                 let start = file as u64 * file_bytes;
-                self.push(at_s, None, Ask::Recall { dataset, bytes: start..start + file_bytes });
+                self.push(at_s, None, Ask::Recall(vec![(dataset, start..start + file_bytes)]));
             }
+        }
+    }
+
+    /// Counts and sizes are powers of two, each as likely as another.
+    fn extracts(&mut self, recalls: usize) {
+        for _ in 0..recalls {
+            let count = 1 << self.random.random_range(0..=4);
+            let length = SMALL_FILE_BYTES << self.random.random_range(0..=17);
+            let piece = |_| {
+                let start = self.random.random_range(0..DATASET_BYTES - length);
+                (self.random.random_range(0..self.datasets), start..start + length)
+            };
+            let pieces = (0..count).map(piece).collect();
+            self.push_any_time(None, Ask::Recall(pieces));
         }
     }
 
