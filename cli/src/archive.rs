@@ -163,6 +163,7 @@ pub fn run(context: &Context, args: Args) -> Result<()> {
         job: None,
         urgency: when.urgency(),
         mirror,
+        may_empty: false,
         rehash,
         resend,
         dry_run,

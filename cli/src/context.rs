@@ -11,16 +11,15 @@ use std::{
 
 use anyhow::{Context as _, Result};
 pub use entail::bad_usage;
-use entail_api::{
-    Call, Error, Planner,
-    verbs::{Verb, ask},
-};
+use entail_api::{Call, Error, Planner, verbs::Verb};
 use entail_client::{Client, Progress};
 use entail_home::{Home, Session};
+use entail_planner_server::Desk;
 use entail_remote::{Credential, Remote};
 use entail_wave::{Barcode, Cancel, Usage};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use serde_json::Value;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::print;
@@ -87,6 +86,9 @@ pub struct Context {
     token_file: Option<PathBuf>,
     remote: OnceLock<Arc<Remote>>,
     log_format: LogFormat,
+    /// With a Purpose's token and no planner in service, every call is metered, and so all share one.
+    session: OnceLock<Arc<Session>>,
+    pub catches_signals: bool,
     pub json: bool,
     pub cancel: Cancel,
 }
@@ -111,8 +113,24 @@ impl Context {
             LogFormat::Json => log_in_json(verbose),
         }
         planners.retain(|url| !url.trim().is_empty());
-        let (remote, cancel) = Default::default();
-        Self { home, planners, token_file, remote, log_format, json, cancel }
+        let (remote, session, cancel) = Default::default();
+        Self {
+            home,
+            planners,
+            token_file,
+            remote,
+            session,
+            catches_signals: true,
+            log_format,
+            json,
+            cancel,
+        }
+    }
+
+    /// The same, with no session yet.
+    pub fn afresh(&self) -> Self {
+        let (remote, session, cancel) = Default::default();
+        Self { remote, session, cancel, ..self.clone() }
     }
 
     /// A line of a service's log that is shown at any verbosity.
@@ -145,11 +163,37 @@ impl Context {
             .context("a planner needs a token; give --token-file, or set ENTAIL_TOKEN")
     }
 
+    /// The token that was given, if it is a Purpose's.
+    pub fn agent_token(&self) -> Result<Option<Credential>> {
+        let is_given = self.token_file.is_some()
+            || std::env::var_os("ENTAIL_TOKEN").is_some_and(|text| !text.is_empty());
+        Ok(is_given.then(|| self.token()).transpose()?.filter(|token| token.agent().is_some()))
+    }
+
+    /// With a Purpose's token and no --planner: the home's session, and a call that bears the token.
+    fn as_agent(&self) -> Result<Option<(&Session, Call)>> {
+        let Some(token) = self.agent_token()?.filter(|_| !self.is_remote()) else {
+            return Ok(None);
+        };
+        if self.session.get().is_none() {
+            let session = self.home()?.session(&self.cancel)?;
+            self.session.get_or_init(|| session.into());
+            self.catch_signals()?;
+        }
+        Ok(self
+            .session
+            .get()
+            .map(|session| (&**session, Call { token: token.agent(), ..self.call() })))
+    }
+
     /// With --planner, this command's one session.
     pub fn remote(&self) -> Result<Option<Arc<Remote>>> {
+        self.connect().or_else(|error| self.refusing(Err(error.downcast()?)))
+    }
+
+    fn connect(&self) -> Result<Option<Arc<Remote>>> {
         if self.is_remote() && self.remote.get().is_none() {
-            let remote =
-                self.refusing(Remote::connect(&self.planners, &self.token()?, &self.cancel))?;
+            let remote = Remote::connect(&self.planners, &self.token()?, &self.cancel)?;
             self.remote.get_or_init(|| remote.into());
         }
         Ok(self.remote.get().cloned())
@@ -184,7 +228,7 @@ impl Context {
     pub fn catch_signals(&self) -> Result<()> {
         // Caught twice, the first signal would count as the second.
         static CAUGHT: AtomicBool = AtomicBool::new(false);
-        if CAUGHT.swap(true, Ordering::Relaxed) {
+        if !self.catches_signals || CAUGHT.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
         for signal in [SIGINT, SIGTERM] {
@@ -221,10 +265,16 @@ impl Context {
             });
             return Ok((result?, Cost { usage: None, simulated: remote.is_simulated() }));
         }
-        let session = self.session(&self.home()?)?;
-        let result = with_bar(|progress| {
-            work(Client { planner: &session.planner, progress, cancel: &self.cancel })
-        });
+        let own;
+        let (session, call) = match self.as_agent()? {
+            Some(agent) => agent,
+            None => {
+                own = self.session(&self.home()?)?;
+                (&own, self.call())
+            }
+        };
+        let planner = &session.planner.under(&call);
+        let result = with_bar(|progress| work(Client { planner, progress, cancel: &self.cancel }));
         Ok((
             result?,
             Cost {
@@ -236,9 +286,10 @@ impl Context {
 
     /// A planner for what changes nothing and uses no drive.
     pub fn looking(&self) -> Result<Arc<dyn Planner>> {
-        Ok(match self.remote()? {
-            Some(remote) => remote,
-            None => Arc::new(self.home()?.looking()),
+        Ok(match (self.remote()?, self.as_agent()?) {
+            (Some(remote), _) => remote,
+            (_, Some((session, call))) => Arc::new(session.planner.under(&call)),
+            _ => Arc::new(self.home()?.looking()),
         })
     }
 
@@ -247,17 +298,27 @@ impl Context {
     }
 
     pub fn ask<V: Verb>(&self, verb: &V) -> Result<V::Reply> {
-        if let Some(remote) = self.remote()? {
-            (!V::ONLY_LOOKS).then(|| self.catch_signals()).transpose()?;
-            return self.refusing(ask(&*remote, verb, &self.call()));
+        let reply = self.perform(V::NAME, serde_json::to_value(verb)?);
+        let reply = reply.or_else(|error| self.refusing(Err(error.downcast()?)))?;
+        serde_json::from_value(reply).context("the planner's reply")
+    }
+
+    /// Has a verb carried out, by a planner in service or by one in this process.
+    pub fn perform(&self, verb: &str, request: Value) -> Result<Value> {
+        let only_looks = Desk::only_looks(verb);
+        if let Some(remote) = self.connect()? {
+            (!only_looks).then(|| self.catch_signals()).transpose()?;
+            return Ok(remote.call(verb, request, &self.call())?);
+        } else if let Some((session, call)) = self.as_agent()? {
+            return Ok(session.perform(verb, request, &call)?);
         }
         let home = self.home()?;
-        if V::ONLY_LOOKS {
-            return self.refusing(home.desk(&home.looking()).ask(verb, &self.call()));
+        if only_looks {
+            return Ok(home.look(verb, request, &self.call())?);
         }
         let session = home.session(&self.cancel)?;
         self.catch_signals()?;
-        self.refusing(home.desk(&session.planner).ask(verb, &self.call()))
+        Ok(session.perform(verb, request, &self.call())?)
     }
 
     /// With --json, a conflict or a refusal is also a result.
@@ -265,6 +326,18 @@ impl Context {
         if let (true, Err(error @ (Error::Conflict(_) | Error::Refused(_)))) = (self.json, &result)
         {
             self.emit(error, String::new)?;
+        }
+        if let (false, Err(Error::Refused(refusal))) = (self.json, &result)
+            && !refusal.rewrites.is_empty()
+        {
+            let line = |it: &entail_api::Rewrite| {
+                format!("\n  {}: {} {}", it.description, it.verb, it.request)
+            };
+            anyhow::bail!(
+                "{}. Instead:{}",
+                refusal.message,
+                String::from_iter(refusal.rewrites.iter().map(line))
+            );
         }
         Ok(result?)
     }

@@ -62,6 +62,11 @@ impl When {
 }
 
 pub fn submit(context: &Context, request: Request, when: &When) -> Result<()> {
+    let is_agent = !context.is_remote() && context.agent_token()?.is_some();
+    anyhow::ensure!(
+        !is_agent || !when.no_wait,
+        "a Purpose's job is queued only by a planner in service"
+    );
     if when.no_wait {
         let id = if context.is_remote() {
             start_client(context, &request)?
@@ -77,6 +82,10 @@ pub fn submit(context: &Context, request: Request, when: &When) -> Result<()> {
     let (report, usage, simulated) = if let Some(remote) = context.remote()? {
         let id = remote.start_job(request.title())?;
         (run_remote(context, &remote, id, &request, Ground::Fore)?, None, remote.is_simulated())
+    } else if is_agent {
+        let (report, cost) =
+            context.as_client(|client| Ok(request.run(Ground::Fore, None, &[], client)))?;
+        (report, cost.usage, cost.simulated)
     } else {
         let session = context.session(&context.home()?)?;
         let (report, usage) = with_bar(|progress| session.run(&request, progress, &context.cancel));

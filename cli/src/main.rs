@@ -1,5 +1,6 @@
 //! The `entail` binary: argument parsing and printing only.
 
+mod agent;
 mod archive;
 mod bag;
 mod bin_store;
@@ -65,6 +66,12 @@ enum Verb {
     /// List and import LTFS volumes
     #[command(subcommand)]
     Ltfs(ltfs::Verb),
+    #[command(flatten)]
+    Agent(Box<agent::Verb>),
+    /// Serve the verbs as tools, by the Model Context Protocol on standard input and output
+    Mcp,
+    /// Run transforms, and keep tasks' scratch on tape, for the planners given with --planner
+    Locus(agent::locus::Args),
     /// Follow and cancel archives and recalls
     #[command(subcommand)]
     Job(job::Verb),
@@ -136,6 +143,9 @@ fn run(context: &Context, verb: Verb) -> anyhow::Result<()> {
         Verb::Bag(verb) => bag::run(context, verb),
         Verb::Bin(args) => bin_store::run(context, args),
         Verb::Ltfs(verb) => ltfs::run(context, verb),
+        Verb::Agent(verb) => agent::run(context, *verb),
+        Verb::Mcp => agent::mcp::run(context),
+        Verb::Locus(args) => agent::locus::run(context, args),
         Verb::Job(verb) => job::run(context, verb),
         Verb::Key(args) => key::run(context, args),
         Verb::Planner(args) => planner::serve(context, args),

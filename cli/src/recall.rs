@@ -52,6 +52,7 @@ pub struct Args {
 pub fn run(context: &Context, args: Args) -> Result<()> {
     let Args { version, target, pick, overwrite, when, .. } = args;
     let options = RecallOptions { selector: selector(&pick)?, overwrite, urgency: when.urgency() };
+    (!args.dry_run).then(|| crate::agent::provide(context, &version)).transpose()?;
     drop(context.refusing(context.looking()?.entries(&version, &Selector::default()))?);
     if args.dry_run {
         return dry_run(context, &version, &options);
@@ -143,6 +144,7 @@ pub struct CatArgs {
 }
 
 pub fn cat(context: &Context, CatArgs { version, path }: CatArgs) -> Result<()> {
+    crate::agent::provide(context, &version)?;
     stream(context, None, |client, out| {
         entail_client::cat(client, &version, &path, Urgency::Prompt, out)
     })

@@ -43,11 +43,12 @@ pub fn check(
         collection: onto.collection.clone(),
         at: entail_api::At::Name(onto.branch.clone()),
     };
-    drop(client.planner.entries(&Source::Version(head), &Selector::default())?);
+    let head = Source::Version(head);
+    drop(client.planner.entries(&head, &Selector::default())?);
     let (missing, skipped, mut report) = (Notes::default(), Notes::default(), Checked::default());
     let base = Base { of: Some((client.planner, onto)), wants_gone: false };
     let mut walk = Walk::new(tree.clone(), scope, base, &missing, &skipped)?.peekable();
-    let mut recall = client.planner.recall(Urgency::Prompt)?;
+    let mut recall = client.planner.recall(&head, Urgency::Prompt)?;
     recall.shun_damage();
     while walk.peek().is_some() {
         let mut round = Vec::new();

@@ -50,7 +50,7 @@ pub struct Client<'a> {
 pub fn call(cancel: &Cancel) -> Call {
     let caller = std::env::var("USER")
         .unwrap_or_else(|_| format!("uid {}", rustix::process::geteuid().as_raw()));
-    Call { caller, cancel: cancel.clone() }
+    Call { caller, cancel: cancel.clone(), token: None }
 }
 
 impl Client<'_> {

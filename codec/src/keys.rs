@@ -149,6 +149,8 @@ pub enum Role {
     Object,
     Entry,
     Signing,
+    /// What an entry contributes to the key of something that is made from it.
+    Derived,
 }
 
 /// A node made ready to derive from.
@@ -236,6 +238,15 @@ impl KeyTree {
         self.nodes.first().is_some_and(|node| node.depth == 0)
     }
 
+    pub fn has_all(&self, leaves: &LeafSet) -> bool {
+        let whole = |&(first, last): &(Leaf, Leaf)| {
+            self.covering(first).zip(self.covering(last)).is_some_and(|(from, to)| {
+                self.nodes[from..=to].is_sorted_by(|a, b| a.last().path() + 1 == b.first.path())
+            })
+        };
+        leaves.0.iter().all(whole)
+    }
+
     pub fn is_live(&self, leaf: Leaf) -> bool {
         self.covering(leaf).is_some()
     }
@@ -252,8 +263,22 @@ impl KeyTree {
 
     /// The archive's own signing key. Its leaf is never leased or destroyed.
     pub fn signer(&self) -> Signer {
-        let seed = Cursor::default().key(self, SIGNING_LEAF, Role::Signing, SealId(self.archive.0));
-        Signer::new(&seed.expect("a tree is checked for it"))
+        Signer::new(&self.lasting(&self.archive.0))
+    }
+
+    /// A secret that no order destroys, for each `purpose`.
+    pub fn lasting(&self, purpose: &[u8; 16]) -> Secret {
+        let secret = Cursor::default().key(self, SIGNING_LEAF, Role::Signing, SealId(*purpose));
+        secret.expect("a tree is checked for it")
+    }
+
+    /// A secret that needs `base` and every one of `leaves`, so that it is gone once any of those is.
+    pub fn derive(&self, cursor: &mut Cursor, base: &Secret, leaves: &LeafSet) -> Option<Secret> {
+        let mut extract = hkdf::HkdfExtract::<Sha256>::new(Some(&base.0));
+        for leaf in leaves.iter() {
+            extract.input_ikm(&cursor.key(self, leaf, Role::Derived, SealId(self.archive.0))?.0);
+        }
+        Some(Secret(extract.finalize().0.into()))
     }
 
     /// Forgets leaves for good: each node above them gives way to the siblings along the paths.
@@ -336,12 +361,26 @@ impl Cursor {
             let child = self.path.last()?.child(leaf.turn(depth));
             self.path.push(Expander::new(&child));
         }
+        Some(self.path.last()?.cipher_key(role, id))
+    }
+}
+
+impl Secret {
+    /// The cipher key for `id`, if this were a leaf.
+    pub fn key(&self, role: Role, id: SealId) -> Self {
+        Expander::new(self).cipher_key(role, id)
+    }
+}
+
+impl Expander {
+    fn cipher_key(&self, role: Role, id: SealId) -> Secret {
         let role: &[u8] = match role {
             Role::Object => b"entail object",
             Role::Entry => b"entail entry",
             Role::Signing => b"entail signing",
+            Role::Derived => b"entail derived",
         };
-        Some(self.path.last()?.expand(&[role, &id.0]))
+        self.expand(&[role, &id.0])
     }
 }
 
@@ -356,6 +395,13 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// One whose leaves, numbered from 0, are these secrets, and no part of any key file.
+    pub fn of_secrets(archive: ArchiveId, secrets: impl IntoIterator<Item = Secret>) -> Self {
+        let node = |(secret, at)| Subtree { depth: DEPTH, first: Leaf::at(at), secret };
+        let tree = KeyTree { archive, nodes: secrets.into_iter().zip(0..).map(node).collect() };
+        Self { tree, cursor: Cursor::default(), first: Leaf::at(0), spent: 0 }
+    }
+
     /// What all its leaves have in common; see [`Leaf::block`].
     pub fn block(&self) -> u128 {
         self.first.block()

@@ -16,6 +16,7 @@ pub mod hexed;
 mod ids;
 pub mod keys;
 pub mod order;
+pub mod possession;
 pub mod root;
 pub mod sign;
 pub mod stripe;

@@ -5,10 +5,11 @@ use std::ops::ControlFlow;
 use entail_codec::{
     Digest, Digester,
     block::{BlockSize, Carries, Trailer},
+    possession::Possession,
     volume::{FIRST_DATA_BLOCK, Index, Label},
 };
 use entail_device::{Fault, RECORD_SLACK_BYTES, Read};
-use entail_wave::{Contents, Fragment};
+use entail_wave::{Contents, ScrubMount, Scrubbed};
 
 use crate::{Tape, TapeError, tape::Stored};
 
@@ -27,10 +28,13 @@ impl Tape<'_> {
         stored: &Stored,
         digest: &Digest,
         buffer: &mut [u8],
+        mut keep: Option<&mut Vec<u8>>,
     ) -> Result<(), TapeError> {
         let mut digester = Digester::default();
         for index in 0..stored.blocks() {
-            digester.update(self.read(stored, index, buffer)?);
+            let payload = self.read(stored, index, buffer)?;
+            digester.update(payload);
+            keep.iter_mut().for_each(|all| all.extend_from_slice(payload));
         }
         if digester.finish() == *digest {
             return Ok(());
@@ -43,9 +47,9 @@ impl Tape<'_> {
     /// that another drive may try.
     pub fn scrub(
         &mut self,
-        fragments: &[(Fragment, Digest)],
+        ScrubMount { fragments, challenges, .. }: &ScrubMount,
         block_size: BlockSize,
-        verdicts: &mut [Option<Result<(), String>>],
+        Scrubbed { verdicts, proofs, .. }: &mut Scrubbed,
     ) -> Result<(), TapeError> {
         let left: Vec<_> =
             (0..fragments.len()).filter(|&at| verdicts[at] != Some(Ok(()))).collect();
@@ -60,10 +64,15 @@ impl Tape<'_> {
             |tape, extent| {
                 let at = left[extent];
                 verdicts[at] = Some(Ok(()));
-                if let Err(error) = tape.check(&stored(at), &fragments[at].1, &mut buffer) {
+                let mut whole = challenges.get(at).map(|_| Vec::new());
+                if let Err(error) =
+                    tape.check(&stored(at), &fragments[at].1, &mut buffer, whole.as_mut())
+                {
                     verdicts[at] = None;
                     let error = error.spoils_only_blocks()?;
                     (verdicts[at], last_damage) = (Some(Err(error.to_string())), Err(error));
+                } else if let Some(whole) = whole {
+                    proofs[at] = Some(Possession::prove(&whole, challenges[at]));
                 }
                 Ok(ControlFlow::Continue(()))
             },

@@ -24,6 +24,7 @@ mod pool;
 mod raw;
 mod recall;
 mod shard;
+mod shelf;
 mod stage;
 mod tape;
 mod tour;
@@ -48,7 +49,7 @@ pub use stage::{MIN_STAGE_BYTES, clear_stage};
 pub use tape::{Tape, TapeError};
 pub use write::{Unverified, Writing};
 
-use crate::{pool::Pool, stage::Stage};
+use crate::{pool::Pool, shelf::Shelf, stage::Stage};
 
 /// Objects whose keys have been destroyed while a wave may still hold them.
 type Revoked = parking_lot::RwLock<std::collections::HashSet<SealId>>;
@@ -57,6 +58,7 @@ pub struct Engine {
     revoked: Arc<Revoked>,
     shards: Vec<Shard>,
     stage: Arc<Stage>,
+    shelf: Shelf,
     pool: Pool,
     streams: AtomicUsize,
     /// By shard: the places in memory that its outlets share.
@@ -70,6 +72,7 @@ impl Engine {
     pub fn start(cores: &[usize], stage: &Path, stage_bytes: u64) -> Result<Arc<Self>, Failure> {
         Ok(Arc::new(Self {
             stage: Arc::new(Stage::create(stage, stage_bytes, cores.len())?),
+            shelf: Shelf::within(stage),
             shards: cores.iter().enumerate().map(Shard::start).collect::<Result<_, _>>()?,
             pool: Pool::default(),
             revoked: Arc::default(),

@@ -33,8 +33,8 @@ targets! {
     tape: trailer, label, index, anchor, sealed_entry, entry, members, records, zstd_chunk;
     scsi: drive_replies, changer_replies, scsi_capture;
     disk: plain_key_file, wrapped_key_file, shares, config, journal;
-    network: token, stream_head, wave, node_reply, session_call, verb;
+    network: token, agent_token, stream_head, wave, node_reply, session_call, verb;
     guest: image, rows, wrapper;
     exchange: bag, model, ltfs;
-    text: selector, names, certificate, extents, manifest;
+    text: selector, names, certificate, receipt, extents, manifest;
 }

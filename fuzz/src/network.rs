@@ -39,7 +39,11 @@ pub fn outcomes() -> Vec<Outcome> {
             passes: vec![Ok(pass), Err(failure)],
             digests: vec![Some(vec![[1; 32]])],
         }),
-        Outcome::Scrubbed(vec![Scrubbed { verdicts: vec![Some(Ok(())), None], failure: None }]),
+        Outcome::Scrubbed(vec![Scrubbed {
+            verdicts: vec![Some(Ok(())), None],
+            failure: None,
+            proofs: vec![None],
+        }]),
         Outcome::Contents(vec![Ok(Some(contents))]),
         Outcome::Imported(vec![Barcode("E00001L9".into())]),
     ]
@@ -124,6 +128,7 @@ pub mod wave {
             terms: terms.clone(),
             pieces,
             bytes,
+            shelf: None,
         });
         let wave = ReadWave {
             block_size,
@@ -152,6 +157,7 @@ pub mod wave {
             Work::Scrub(vec![ScrubMount {
                 volume: volume(),
                 fragments: vec![(fragment, [1; 32])],
+                challenges: vec![7],
             }]),
             Work::Label { volume: volume(), spare: None, erase: false },
             Work::Raw(entail_wave::RawWave {
@@ -252,7 +258,7 @@ pub mod session_call {
                 r#"glob("*.tif") and not prefix("a")"#.parse().unwrap(),
             ),
             Ask::Begin(onto, Default::default()),
-            Ask::Recall(Urgency::By(jiff::Timestamp::now())),
+            Ask::Recall("c".parse().unwrap(), Urgency::By(jiff::Timestamp::now())),
             Ask::On(1, Step::Record { batch: 1, changes }),
             Ask::On(1, Step::Wants(vec![Want::whole(1, vec![sample::part()])])),
         ];
@@ -302,6 +308,8 @@ pub mod verb {
             "text": "note", "reason": "audit", "authority": "order", "approval": sample::order().order.approvals,
             "bytes": 5, "code": "3+2", "retention": "last:3", "splits": ["train=a"], "older_than": "90d",
             "barcode": "E00001L9", "barcodes": ["E00001L9"], "mark": "lost", "rights": ["read"], "role": "node",
+            "target": citation, "job": "job-1", "question": "count", "scope": ["scans"], "until": "90d", "latest": "8h",
+            "transform": citation.id, "params": { "n": 1 }, "image": citation, "idem_key": "k",
         });
         let mut sower = Sower(fields, Seeds::new());
         each_verb(&mut sower);
@@ -330,5 +338,33 @@ pub mod verb {
         let mut reader = Reader { name, body, accepted: false };
         each_verb(&mut reader);
         reader.accepted.then_some(())
+    }
+}
+
+/// A Purpose's token, and the caveats that anyone may add to one.
+pub mod agent_token {
+    use entail_api::{Caveats, token};
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        let first =
+            token::mint(&sample::tree(), sample::certificate().citation.id, &"a".parse().unwrap());
+        vec![
+            first.unwrap().token.into(),
+            br#"{"select": "all", "until": "1d", "verbs": ["ask"], "depth": 1}"#.into(),
+        ]
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        let text = match json::<Caveats>(bytes) {
+            Some(caveats) => {
+                token::attenuate(str::from_utf8(&seeds()[0]).ok()?, &"b".parse().ok()?, &caveats)
+                    .ok()?
+                    .token
+            }
+            None => str::from_utf8(bytes).ok()?.to_owned(),
+        };
+        token::Token::verify(&sample::tree(), &text).ok()?.allows("ask").then_some(())
     }
 }

@@ -93,6 +93,35 @@ pub mod certificate {
     }
 }
 
+pub mod receipt {
+    use entail_api::{Moment, receipt::*};
+
+    use super::*;
+
+    pub fn seeds() -> Seeds {
+        let (signer, commitment) = (sample::tree().signer(), sample::certificate().citation.id);
+        let head = Head {
+            epoch: 1,
+            time: Moment::now(),
+            receipts: 1,
+            root: leaf("job-1", commitment),
+            previous: None,
+        };
+        let inclusion = Some(Inclusion {
+            checkpoint: Checkpoint::new(&signer, head, Vec::new()),
+            index: 0,
+            path: Vec::new(),
+        });
+        vec![to_json(&Receipt { inclusion, ..Receipt::new(&signer, "job-1", commitment, None) })]
+    }
+
+    pub fn run(bytes: &[u8]) -> Option<()> {
+        let receipt = json::<Receipt>(bytes)?;
+        receipt.withdrawn_in(&sample::certificate()).ok();
+        receipt.check().ok()
+    }
+}
+
 /// The sheets that `entail order` reads.
 pub mod extents {
     use entail::extents::{extents, wrap_ends};

@@ -7,6 +7,7 @@
 //! Any number of commands may read a home. Only one at a time gets a [`Session`], and with it the
 //! drives.
 
+mod agent;
 pub mod config;
 pub mod jobs;
 mod lock;
@@ -164,7 +165,8 @@ impl Home {
 
     /// The folders that are never archived.
     pub fn private_folders(&self) -> Vec<PathBuf> {
-        let own = ["keys", "catalogue", "node", "tls", LIBRARY].map(|name| self.path.join(name));
+        let own =
+            ["keys", "catalogue", "node", "tls", "locus", LIBRARY].map(|name| self.path.join(name));
         [self.path.clone(), self.path.join(&self.config.stage.path)]
             .into_iter()
             .chain(own)
@@ -200,6 +202,7 @@ impl Home {
         // What a killed process left must go even if this one needs no node. One that starts reports
         // any trouble.
         entail_node::clear_stage(&settings.stage).ok();
+        self.locus_folder().exists().then(|| entail_locus::Lock::take(&self.locus_folder()));
         let node = Arc::new(LazyNode { bus: self.bus(), settings, node: OnceLock::new() });
         let lazy = node.clone();
         let planner = self.planner(Box::new(move || Ok(lazy.get(&[])?)));
@@ -285,6 +288,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.planner.rest();
         self.planner.park();
     }
 }

@@ -2,7 +2,7 @@
 
 use entail_api::{Result, failed, verbs::Place};
 use entail_device::{Changer, ElementKind};
-use entail_planner::Survey;
+use entail_planner::{Room, Survey};
 use entail_wave::Barcode;
 
 use crate::{Home, LOCAL};
@@ -34,6 +34,14 @@ impl Home {
             .into_iter()
             .map(|(barcode, place)| (barcode, (place, LOCAL.to_owned())))
             .collect();
-        Ok(Survey { places, libraries_up: None, drives, simulated: self.simulator.is_some() })
+        let rooms =
+            vec![Room { library: LOCAL.into(), site: self.config.node.site.clone(), up: true }];
+        Ok(Survey {
+            rooms,
+            places,
+            libraries_up: None,
+            drives,
+            simulated: self.simulator.is_some(),
+        })
     }
 }

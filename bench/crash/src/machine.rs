@@ -54,7 +54,7 @@ impl Machine {
         verbs::ask(
             &self.planner,
             &verb,
-            &Call { caller: "operator".into(), cancel: self.dead.clone() },
+            &Call { caller: "operator".into(), cancel: self.dead.clone(), token: None },
         )
     }
 

@@ -164,7 +164,10 @@ impl Rig {
                         .sum::<u64>()
                 });
                 let mut wants = parts.map(|parts| Want::whole(0, parts));
-                session.planner.recall(Urgency::Prompt)?.fetch(&mut wants, false, download)?;
+                session
+                    .planner
+                    .recall(&"c".parse()?, Urgency::Prompt)?
+                    .fetch(&mut wants, false, download)?;
                 ensure!(sink.join().ok() == Some(bytes), "not all of it arrived");
                 Ok(())
             })?;

@@ -2,12 +2,11 @@
 
 use std::{
     io::{BufWriter, Write},
-    path::PathBuf,
+    path::Path,
 };
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use entail_api::{
-    Citation,
     certificate::Certificate,
     verbs::{AskShape, Certify, Compose, Extract, Freeze, ListExtracts, MakeCut, ask},
 };
@@ -58,7 +57,10 @@ pub fn compose(context: &Context, verb: &Compose) -> Result<()> {
 }
 
 fn in_full(extract: &Extract) -> String {
-    let selector = extract.selector.as_deref().unwrap_or("withdrawn, since it could name what was");
+    let selector = extract
+        .selector
+        .as_deref()
+        .unwrap_or("withheld, since it could name what is withdrawn or out of scope");
     format!("{}\n{}\nSelector: {selector}", extract.citation, summary(extract))
 }
 
@@ -104,35 +106,16 @@ pub fn certificate(context: &Context, mut verb: Certify) -> Result<()> {
     Ok(writeln!(out).and_then(|()| out.flush())?)
 }
 
-/// Check a recalled folder against a certificate, with no planner
-#[derive(clap::Args)]
-pub struct VerifyArgs {
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
-    /// What 'entail certificate' printed
-    #[arg(value_name = "CERTIFICATE")]
-    certificate: PathBuf,
-    /// The citation that it must be for, as a paper gives it
-    #[arg(long)]
-    citation: Option<Citation>,
-}
-
+/// Checks a folder against the certificate that is in `file`.
 pub fn verify(
     context: &Context,
-    VerifyArgs { folder, certificate: file, citation }: VerifyArgs,
+    folder: &Path,
+    certificate: &Certificate,
+    file: &Path,
 ) -> Result<()> {
-    let parse = |text: &str| {
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).context("it is not a certificate")
-    };
-    let certificate: Certificate = entail_sheet::load(&file, parse)?;
-    ensure!(
-        citation.is_none_or(|wanted| wanted == certificate.citation),
-        "the certificate is for another extract, {}",
-        certificate.citation
-    );
     let within = file.canonicalize().ok().zip(folder.canonicalize().ok());
     let within = within.as_ref().and_then(|(file, folder)| file.strip_prefix(folder).ok());
-    let verified = entail_client::verify(&folder, &certificate, within, &context.cancel)?;
+    let verified = entail_client::verify(folder, certificate, within, &context.cancel)?;
     context.emit(&verified, || {
         let lines: String = verified.problems.iter().map(|note| format!("{note}\n")).collect();
         let withdrawn = (verified.withdrawn > 0).then(|| {

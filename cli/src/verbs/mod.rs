@@ -1,7 +1,7 @@
 //! The commands that are one of the planner's verbs, or little more. Each asks, and prints the reply.
 
 mod cartridge;
-mod extracts;
+pub mod extracts;
 mod list;
 mod rescue;
 mod upkeep;
@@ -12,7 +12,7 @@ use anyhow::Result;
 pub use cartridge::show as show_cartridges;
 use entail_api::verbs::*;
 
-use crate::context::Context;
+use crate::{agent::evidence, context::Context};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -20,6 +20,7 @@ pub enum Verb {
     Ls(list::Args),
     Where(Where),
     Versions(Versions),
+    Describe(Describe),
     Diff(Diff),
     Tag(Tag),
     Untag(Untag),
@@ -40,8 +41,8 @@ pub enum Verb {
     ResolveCitation(Resolve),
     Extracts(ListExtracts),
     Certificate(Certify),
-    Verify(extracts::VerifyArgs),
-    Release(Release),
+    Verify(evidence::VerifyArgs),
+    Release(evidence::ReleaseArgs),
     Redact(Redact),
     Redactions(Redactions),
     Status(Status),
@@ -65,6 +66,7 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Ls(args) => list::run(context, args),
         Verb::Where(verb) => list::whereabouts(context, &verb),
         Verb::Versions(verb) => versions::table(context, &context.ask(&verb)?.0),
+        Verb::Describe(verb) => versions::describe(context, &context.ask(&verb)?),
         Verb::Diff(verb) => versions::diff(context, verb),
         Verb::Tag(verb) => versions::one(context, context.ask(&verb)?),
         Verb::Untag(verb) => versions::describe(context, &context.ask(&verb)?),
@@ -80,8 +82,8 @@ pub fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::ResolveCitation(verb) => extracts::describe(context, &context.ask(&verb)?),
         Verb::Extracts(verb) => extracts::list(context, &verb),
         Verb::Certificate(verb) => extracts::certificate(context, verb),
-        Verb::Verify(args) => extracts::verify(context, args),
-        Verb::Release(verb) => extracts::describe(context, &context.ask(&verb)?),
+        Verb::Verify(args) => evidence::verify(context, args),
+        Verb::Release(args) => evidence::release(context, args),
         Verb::Redact(verb) => withdrawal::redact(context, &verb),
         Verb::Redactions(verb) => withdrawal::orders(context, &verb),
         Verb::Status(verb) => upkeep::status(context, &verb),

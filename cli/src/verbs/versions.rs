@@ -82,8 +82,20 @@ fn branches(branches: &[Branch]) -> String {
 
 pub fn describe(context: &Context, described: &Description) -> Result<()> {
     context.emit(described, || {
-        let Policy { code, pool, domain, offsite, retention, affinity, splits, share_across_units } = &described.policy;
-        let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.to_owned() } else { print::text(&text) };
+        let Policy {
+            code,
+            pool,
+            domain,
+            offsite,
+            retention,
+            affinity,
+            splits,
+            share_across_units,
+            access,
+        } = &described.policy;
+        let or = |text: String, otherwise: &str| {
+            if text.is_empty() { otherwise.to_owned() } else { print::text(&text) }
+        };
         let facts = [
             ("code", or(print::list(code), "the planner's")),
             ("pool", or(print::list(pool), "the common one")),
@@ -93,10 +105,35 @@ pub fn describe(context: &Context, described: &Description) -> Result<()> {
             ("affinity", affinity.to_string()),
             ("splits", or(print::list(splits), "none")),
             ("share across units", share_across_units.to_string()),
-            ("tags", or(print::list(described.tags.iter().map(|(tag, version)| format!("{tag} ({version})"))), "none")),
-            ("holds", or(print::list(described.holds.iter().map(|(hold, reason)| format!("{hold} ({reason})"))), "none")),
+            ("loci", or(print::list(&access.loci), "any")),
+            ("jurisdictions", or(print::list(&access.jurisdictions), "any")),
+            ("compute only", access.compute_only.to_string()),
+            ("visibility", access.visibility.to_string()),
+            ("custodians", or(print::list(&access.custodians), "none")),
+            ("minimum cell", access.min_cell.max(1).to_string()),
+            (
+                "tags",
+                or(
+                    print::list(
+                        described.tags.iter().map(|(tag, version)| format!("{tag} ({version})")),
+                    ),
+                    "none",
+                ),
+            ),
+            (
+                "holds",
+                or(
+                    print::list(
+                        described.holds.iter().map(|(hold, reason)| format!("{hold} ({reason})")),
+                    ),
+                    "none",
+                ),
+            ),
         ];
-        let facts = print::table(["COLLECTION", &described.collection], facts.map(|(name, value)| [name.to_owned(), value]));
+        let facts = print::table(
+            ["COLLECTION", &described.collection],
+            facts.map(|(name, value)| [name.to_owned(), value]),
+        );
         format!("{facts}\n\n{}", branches(&described.branches))
     })
 }

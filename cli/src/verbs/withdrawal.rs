@@ -33,6 +33,7 @@ fn what(
         expired_versions,
         versions,
         extracts,
+        promoted,
         ..
     }: &Redaction,
 ) -> String {
@@ -51,6 +52,9 @@ fn what(
         print::list(versions)
     );
     text.extend(extracts.iter().map(|citation| format!("Extract: {citation}\n")));
+    text.extend(promoted.iter().map(|(name, files)| {
+        format!("Promoted from them: {} of {name}.\n", count(*files, "file"))
+    }));
     if *shared_objects > 0 {
         text += &format!(
             "Other files have the same content, so {} will stay readable through them.\n",

@@ -26,4 +26,9 @@ fn the_planner_the_node_and_the_client_meet_only_in_what_they_speak() {
         ["entail-api", "entail-codec", "entail-order", "entail-wave"]
     );
     assert!(!node.contains("entail-sim"));
+    let locus = uses("entail-locus");
+    assert!(
+        ["entail-planner", "entail-keys", "entail-node"].iter().all(|name| !locus.contains(*name))
+    );
+    assert!(!node.contains("entail-sandbox") && !planner.contains("entail-sandbox"));
 }

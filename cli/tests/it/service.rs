@@ -125,7 +125,7 @@ fn a_limited_token_reaches_no_other_collection() {
     let mut entries = owner.entries(&"data".parse().unwrap(), &Selector::default()).unwrap().1;
     let theirs = entries.find_map(|entry| entry.ok().filter(|it| it.content().is_some())).unwrap();
     let forbidden = |error| matches!(error, Some(Error::Refused(it)) if it.code == "FORBIDDEN");
-    let mut recall = limited.recall(Urgency::Prompt).unwrap();
+    let mut recall = limited.recall(&"own".parse().unwrap(), Urgency::Prompt).unwrap();
     assert!(forbidden(recall.foresee(&mut Want::of(0, &theirs).into_iter()).err()));
     let onto = "own".parse::<CollectionName>().unwrap().into();
     let commit = limited.begin(&onto, Default::default(), &Call::default()).unwrap();

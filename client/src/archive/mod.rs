@@ -49,6 +49,9 @@ pub struct ArchiveOptions {
     pub scope: Scope,
     /// Record as deleted what the source no longer has.
     pub mirror: bool,
+    /// Even if that is everything.
+    #[serde(default)]
+    pub may_empty: bool,
     /// Read files that look unchanged, and send those that are not.
     pub rehash: bool,
     /// Send everything, changed or not.
@@ -250,7 +253,7 @@ impl Job<'_> {
         unmet.into_iter().chain(unlabelled).for_each(|path| {
             self.mismatches.add(path, "the manifest lists it, but the source has no such file")
         });
-        if would_delete && !met_file {
+        if would_delete && !met_file && !self.options.may_empty {
             return Err(failed(
                 "the source holds no file, as an unmounted share would; --mirror will not delete everything",
             ));

@@ -151,8 +151,10 @@ pub fn recall(
         fatal: OnceLock::new(),
         tape_bytes: AtomicU64::new(0),
     };
-    let (mut report, mut session) =
-        (Recalled::new(&selection.version), client.planner.recall(options.urgency)?);
+    let (mut report, mut session) = (
+        Recalled::new(&selection.version),
+        client.planner.recall(&selection.version.source()?, options.urgency)?,
+    );
     let (mut folders, mut first_names) = (Vec::new(), HashMap::new());
     while let Some(entries) = next {
         let states = restore.make_folders(&entries, top, &mut folders);
@@ -179,8 +181,10 @@ pub fn recall(
 /// What a recall would take. It moves nothing, and does not look at any destination.
 pub fn estimate(client: Client<'_>, version: &Source, options: &RecallOptions) -> Result<Recalled> {
     let mut selection = Selection::new(client, version, &options.selector)?;
-    let (mut report, mut session) =
-        (Recalled::new(&selection.version), client.planner.recall(options.urgency)?);
+    let (mut report, mut session) = (
+        Recalled::new(&selection.version),
+        client.planner.recall(&selection.version.source()?, options.urgency)?,
+    );
     let problems = Notes::default();
     while let Some(entries) = selection.next_round()? {
         entries.iter().for_each(|entry| report.count(entry));

@@ -153,7 +153,8 @@ pub fn cat(
     let content = content.ok_or_else(|| {
         failed(format!("{path} in {name} is not a file; try 'entail recall --tar'"))
     })?;
-    let (mut report, mut session) = (Recalled::new(&version), client.planner.recall(urgency)?);
+    let (mut report, mut session) =
+        (Recalled::new(&version), client.planner.recall(&version.source()?, urgency)?);
     let copy =
         |_, incoming: &mut Incoming<'_>| incoming.copy(0, content, out).and_then(|()| out.flush());
     stream(client, &mut *session, std::slice::from_ref(&entry), &[true], &mut report, copy)?;
@@ -170,8 +171,10 @@ pub fn tar(
     out: &mut dyn Write,
 ) -> Result<Recalled> {
     let mut selection = Selection::new(client, version, &options.selector)?;
-    let (mut report, mut session) =
-        (Recalled::new(&selection.version), client.planner.recall(options.urgency)?);
+    let (mut report, mut session) = (
+        Recalled::new(&selection.version),
+        client.planner.recall(&selection.version.source()?, options.urgency)?,
+    );
     let (mut first_names, problems) = (HashMap::new(), Notes::default());
     while let Some(mut entries) = selection.next_round()? {
         let lost = session.foresee(&mut wants(&entries, |_| true))?;

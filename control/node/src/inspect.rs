@@ -17,17 +17,17 @@ use crate::{
 pub fn scrub(plant: &Plant, mounts: Vec<ScrubMount>) -> Vec<Scrubbed> {
     let block_size = plant.site.settings.block_size;
     plant.run_all(mounts.into_iter().map(async |mount| {
-        let (barcode, verdicts) =
-            (mount.volume.barcode.clone(), Arc::new(Mutex::new(vec![None; mount.fragments.len()])));
-        let found = verdicts.clone();
+        let barcode = mount.volume.barcode.clone();
+        let scrubbed = Arc::new(Mutex::new(Scrubbed::nothing(&mount, None)));
+        let found = scrubbed.clone();
         let scrub = move |bay: &mut Bay| {
             bay.with_tape(&mount.volume, Access::Read, |tape| {
-                tape.scrub(&mount.fragments, block_size, &mut found.lock())
+                tape.scrub(&mount, block_size, &mut found.lock())
             })
         };
         let failure =
             persevere(plant, &barcode, Want::cartridge(&barcode), scrub).await.result.err();
-        Scrubbed { verdicts: std::mem::take(&mut verdicts.lock()), failure }
+        Scrubbed { failure, ..scrubbed.lock().clone() }
     }))
 }
 

@@ -21,18 +21,21 @@ mod raw;
 mod robot;
 mod roster;
 mod waves;
+mod witness;
 mod work;
 
 use std::{path::PathBuf, sync::Arc};
 
-use entail_codec::{ArchiveId, LabelId, SealId, block::BlockSize, chunk::Compression, keys::Lease};
+use entail_codec::{
+    ArchiveId, LabelId, SealId, block::BlockSize, chunk::Compression, keys::Lease, order::Hash,
+};
 use entail_dataplane::Engine;
 pub use entail_dataplane::{Listening, MIN_STAGE_BYTES, Reading, clear_stage};
 use entail_device::{Bus, Identity};
 use entail_wave::{
     Barcode, Cancel, Cause, Contents, Download, Failure, Inlet, Inventory, Library, Node, OnStaged,
-    OnStep, RawEnd, RawReport, RawWave, ReadWave, ScrubMount, Scrubbed, Tile, Usage, Volume,
-    WriteReport, WriteWave,
+    OnStep, RawEnd, RawReport, RawWave, ReadWave, ScrubMount, Scrubbed, Shelved, Tile, Usage,
+    Volume, Witness, WriteReport, WriteWave,
 };
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub use measure::Measured;
@@ -181,6 +184,19 @@ impl Node for LocalNode {
 
     fn read_in_steps(&self, wave: Arc<ReadWave>, downloads: Vec<Download>, step: OnStep<'_>) {
         waves::read(&self.plant, &self.engine, &wave, Vec::new(), downloads, step);
+    }
+
+    fn shelve(&self, to: &Shelved, tiles: &[Tile], sync: bool) -> Result<(), Failure> {
+        self.engine.shelve(to, tiles, sync)
+    }
+
+    fn sweep_shelf(&self, _: &str, keep: &[SealId]) -> Result<(), Failure> {
+        self.engine.sweep_shelf(keep)
+    }
+
+    fn witness(&self, hash: Hash) -> Vec<Witness> {
+        let witness = witness::witness(self.settings(), hash);
+        witness.inspect_err(|failure| tracing::warn!("{failure}")).into_iter().collect()
     }
 
     fn revoke(&self, objects: &[SealId]) {

@@ -33,6 +33,8 @@ pub struct Tried<T> {
     suspect: Option<String>,
     /// The drives that found damage.
     failed: Vec<usize>,
+    /// Of the drives, mounts included.
+    seconds: f64,
 }
 
 pub async fn persevere<T: Send + 'static>(
@@ -53,22 +55,29 @@ async fn persevere_while<T: Send + 'static>(
     job: impl Fn(&mut Bay) -> Result<T, TapeError> + Send + Sync + 'static,
 ) -> Tried<T> {
     let job = Arc::new((needed, job));
-    let mut tried =
-        Tried { result: Err(plant.no_drive(barcode)), suspect: None, failed: Vec::new() };
+    let mut tried = Tried {
+        result: Err(plant.no_drive(barcode)),
+        suspect: None,
+        failed: Vec::new(),
+        seconds: 0.0,
+    };
     for _ in 0..MAX_ATTEMPTS {
         let (job, cartridge) = (job.clone(), barcode.clone());
         let attempt = move |bay: &mut Bay| {
             let (needed, job) = &*job;
             let needless =
                 Outcome { result: Err(Failure::cancelled()), retry: Retry::No, suspect: None };
-            (bay.number(), if needed() { bay.attempt(&cartridge, job) } else { needless })
+            let started = bay.drive.now();
+            let outcome = if needed() { bay.attempt(&cartridge, job) } else { needless };
+            (bay.number(), outcome, bay.drive.now().saturating_sub(started))
         };
-        let Some((drive, Outcome { result, retry, suspect })) =
+        let Some((drive, Outcome { result, retry, suspect }, took)) =
             plant.run(want.clone(), attempt).await
         else {
             break;
         };
         (tried.result, tried.suspect) = (result, suspect);
+        tried.seconds += took.as_secs_f64();
         match &tried.result {
             Ok(_) => score(plant, drive, &tried.failed),
             Err(failure) if retry == Retry::Elsewhere => {
@@ -224,6 +233,7 @@ pub fn read(
     let wanted = (0..wave.volumes.len()).filter(|&number| recall.unread(number).count() > 0);
     let mut report = ReadReport::default();
     for (number, tried, damage, unread) in plant.run_all(wanted.map(read_volume)) {
+        report.drive_seconds.extend((tried.seconds > 0.0).then_some((number, tried.seconds)));
         match tried.result {
             Err(failure) if failure.cause == Cause::Cancelled && !cancel.is_set() => {}
             Err(failure) if unread > damage.len() || failure.is_fatal() => {

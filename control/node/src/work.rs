@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use entail_wave::{Cancel, Download, Event, Failure, Node, Outcome, ReadStep, Work};
 
-use crate::{LocalNode, waves};
+use crate::{LocalNode, waves, witness::witness};
 
 /// Whoever passes a wave's events on to the planner.
 pub trait Observer: Clone + Send + Sync + 'static {
@@ -53,6 +53,9 @@ impl LocalNode {
             Work::Fetch { ticket, tiles } => {
                 engine.fetch(&ticket, &tiles, cancel, |tile| tell(Event::Staged(tile)))?;
             }
+            Work::Shelve { to, tiles, sync } => engine.shelve(&to, &tiles, sync)?,
+            Work::SweepShelf(keep) => engine.sweep_shelf(&keep)?,
+            Work::Witness(hash) => return witness(self.settings(), hash).map(Outcome::Witnessed),
             Work::Scrub(mounts) => return Ok(Outcome::Scrubbed(self.scrub(mounts))),
             Work::Contents(barcodes) => return Ok(Outcome::Contents(self.contents(&barcodes))),
             Work::Import(named) => return self.import(&named).map(Outcome::Imported),

@@ -62,7 +62,13 @@ impl Work {
             Self::Export(barcode) | Self::Dismount(barcode) => cartridges([barcode]),
             Self::Label { volume, .. } => cartridges([&volume.barcode]),
             Self::Raw(wave) => wave.check(),
-            Self::Ingest { .. } | Self::Park => Ok(()),
+            Self::Shelve { to, tiles, .. } => {
+                let near =
+                    tiles.iter().map(|tile| tile.offset).chain([to.offset]).all(|at| at < 1 << 56);
+                need(near, "an offset is past the end of any file")?;
+                each("tile", tiles, tile)
+            }
+            Self::Ingest { .. } | Self::SweepShelf(_) | Self::Witness(_) | Self::Park => Ok(()),
         }
     }
 }
@@ -140,6 +146,8 @@ fn read(wave: &ReadWave, streams: usize, summands: &[Summands]) -> Checked {
 }
 
 fn wanted(target: &Target, block_size: BlockSize) -> Checked {
+    let near = target.shelf.as_ref().is_none_or(|place| place.offset < 1 << 56);
+    need(near, "its place on the shelf is past the end of any file")?;
     if let Some(bytes) = &target.bytes {
         need(target.pieces.is_empty(), "it has both pieces and bytes")?;
         let aligned = bytes.start.is_multiple_of(block_size.payload_bytes());

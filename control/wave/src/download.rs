@@ -49,17 +49,24 @@ impl Download {
             return invite(ticket);
         }
         let consumer = Arc::downgrade(&self.0);
-        std::thread::spawn(move || {
-            let pulled = ticket.receive(|frame, wait| {
-                let download = Self(consumer.upgrade().ok_or(Hangup)?);
-                match (&*download.0, frame) {
-                    _ if download.is_closed() => Err(Hangup),
-                    (Consumer::Here(lanes), Some(frame)) => lanes.offer(frame, wait),
-                    _ => Ok(false),
-                }
-            });
-            pulled.unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        std::thread::spawn(move || Self::receive(&consumer, &ticket));
+    }
+
+    /// Likewise for a consumer that is here, and returns when the stream has ended.
+    pub fn drain(self, ticket: &Ticket) {
+        Self::receive(&Arc::downgrade(&self.0), ticket);
+    }
+
+    fn receive(consumer: &std::sync::Weak<Consumer>, ticket: &Ticket) {
+        let pulled = ticket.receive(|frame, wait| {
+            let download = Self(consumer.upgrade().ok_or(Hangup)?);
+            match (&*download.0, frame) {
+                _ if download.is_closed() => Err(Hangup),
+                (Consumer::Here(lanes), Some(frame)) => lanes.offer(frame, wait),
+                _ => Ok(false),
+            }
         });
+        pulled.unwrap_or_else(|failure| tracing::debug!("{failure}"));
     }
 
     /// Only to a consumer that is here.

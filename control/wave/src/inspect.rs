@@ -2,6 +2,7 @@
 
 use entail_codec::{
     Digest,
+    possession::Possession,
     volume::{Index, Label},
 };
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,9 @@ pub struct ScrubMount {
     pub volume: Volume,
     #[schema(value_type = Vec<(Fragment, schema::Bytes32)>)]
     pub fragments: Vec<(Fragment, Digest)>,
+    /// For each of the first fragments, a byte whose possession is to be proved.
+    #[serde(default)]
+    pub challenges: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -22,6 +26,17 @@ pub struct Scrubbed {
     #[schema(value_type = Vec<Option<Object>>)]
     pub verdicts: Vec<Option<Result<(), String>>>,
     pub failure: Option<Failure>,
+    /// For each challenge, unless its fragment could not be read.
+    #[serde(default)]
+    pub proofs: Vec<Option<Possession>>,
+}
+
+impl Scrubbed {
+    /// With nothing reached.
+    pub fn nothing(mount: &ScrubMount, failure: Option<Failure>) -> Self {
+        let proofs = vec![None; mount.challenges.len()];
+        Self { verdicts: vec![None; mount.fragments.len()], failure, proofs }
+    }
 }
 
 /// What a cartridge of this archive says about itself.

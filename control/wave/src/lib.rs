@@ -12,9 +12,11 @@ mod outbox;
 mod raw;
 mod read;
 mod schema;
+mod shelf;
 mod stream;
 mod ticket;
 pub mod wire;
+mod witness;
 mod work;
 mod write;
 
@@ -28,15 +30,17 @@ use std::{
 
 pub use check::limits;
 pub use download::{Download, Hangup};
-use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease};
+use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease, order::Hash};
 pub use inspect::*;
 pub use live::*;
 pub use outbox::Outbox;
 pub use raw::*;
 pub use read::*;
 use serde::{Deserialize, Serialize};
+pub use shelf::Shelved;
 pub use stream::*;
 pub use ticket::Ticket;
+pub use witness::Witness;
 pub use work::*;
 pub use write::*;
 
@@ -71,6 +75,15 @@ pub trait Node: Send + Sync {
         });
         whole.into_inner()
     }
+
+    /// Copies tiles to their offsets in a file of a shelf. With `sync`, all of the file is then on disk.
+    fn shelve(&self, to: &Shelved, tiles: &[Tile], sync: bool) -> Result<(), Failure>;
+
+    /// Deletes every file of one library's shelf but these.
+    fn sweep_shelf(&self, library: &str, keep: &[SealId]) -> Result<(), Failure>;
+
+    /// The signature of each node that is up.
+    fn witness(&self, hash: Hash) -> Vec<Witness>;
 
     /// From now on no wave opens a chunk of these objects. Each comes back as rejected.
     fn revoke(&self, objects: &[SealId]);

@@ -11,7 +11,7 @@ use entail_codec::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, TILE_BYTES, Tile, Volume, schema};
+use crate::{Failure, Shelved, TILE_BYTES, Tile, Volume, schema};
 
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ReadWave {
@@ -37,9 +37,17 @@ pub struct Target {
     /// In place of pieces: bytes, from the start of a block, to be left in the stage as they are.
     #[schema(value_type = Option<schema::Bounds>)]
     pub bytes: Option<Range<u32>>,
+    /// With `bytes`, they are left there and not in the stage. With no terms, the pieces are read from there.
+    #[serde(default)]
+    pub shelf: Option<Shelved>,
 }
 
 impl Target {
+    /// The place that it is read from, if that is no cartridge.
+    pub fn shelved(&self) -> Option<&Shelved> {
+        self.shelf.as_ref().filter(|_| self.terms.is_empty() && self.bytes.is_none())
+    }
+
     /// What is read for it: up to a tile each, from the start of a block, in whole lanes. Every member
     /// of a stripe is cut at the same offsets, so the terms of a decode line up, even on several nodes.
     pub fn windows(&self, block_size: BlockSize) -> Vec<Range<u32>> {
@@ -168,6 +176,9 @@ pub struct ReadReport {
     pub failures: Vec<(usize, Failure)>,
     /// The volumes that were read, but should not be trusted with more.
     pub suspects: Vec<(usize, Failure)>,
+    /// For each volume, how long its drive took to mount and read it.
+    #[serde(default)]
+    pub drive_seconds: Vec<(usize, f64)>,
 }
 
 impl ReadReport {
@@ -184,6 +195,7 @@ impl ReadReport {
         unite(&mut self.damage, other.damage);
         unite(&mut self.failures, other.failures);
         unite(&mut self.suspects, other.suspects);
+        unite(&mut self.drive_seconds, other.drive_seconds);
     }
 
     /// Says that a window was not delivered. Those of a target must come in order.

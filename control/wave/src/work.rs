@@ -1,12 +1,15 @@
 //! What a planner and a node in another process say to each other.
 
-use entail_codec::{ArchiveId, Digest, LabelId, block::BlockSize, chunk::Compression, keys::Lease};
+use entail_codec::{
+    ArchiveId, Digest, LabelId, SealId, block::BlockSize, chunk::Compression, keys::Lease,
+    order::Hash,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
     Barcode, Contents, Failure, RawReport, RawWave, ReadReport, ReadWave, ScrubMount, Scrubbed,
-    Summands, Ticket, Tile, Usage, Volume, WriteReport, WriteWave, schema,
+    Shelved, Summands, Ticket, Tile, Usage, Volume, Witness, WriteReport, WriteWave, schema,
 };
 
 /// The header in which a planner gives its epoch.
@@ -59,6 +62,15 @@ pub enum Work {
         ticket: Ticket,
         tiles: Vec<Tile>,
     },
+    /// Copies tiles to their offsets in a file of the shelf. With `sync`, all of the file is then on disk.
+    Shelve {
+        to: Shelved,
+        tiles: Vec<Tile>,
+        sync: bool,
+    },
+    /// Deletes every file of the shelf but these.
+    SweepShelf(Vec<SealId>),
+    Witness(Hash),
     Scrub(Vec<ScrubMount>),
     Contents(Vec<Barcode>),
     Import(Vec<Barcode>),
@@ -109,6 +121,7 @@ pub enum Outcome {
     Imported(Vec<Barcode>),
     Parked(Usage),
     Raw(RawReport),
+    Witnessed(Witness),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -40,6 +40,7 @@ use room::{Delay, Held, Room};
 use crate::{
     Engine, Revoked, Tape, TapeError,
     pool::Pool,
+    shelf::Shelf,
     stage::{Share, Stage},
 };
 
@@ -75,6 +76,7 @@ struct Shared {
     delivered: Vec<AtomicBool>,
     streams: Vec<Stream>,
     stage: Arc<Stage>,
+    shelf: Shelf,
     fetches: Vec<Vec<Fetch>>,
     /// The volumes that are in a drive, or on their way to one.
     streaming: Vec<AtomicBool>,
@@ -151,6 +153,7 @@ impl Recall {
             drives_free: AtomicBool::new(false),
             sum_room: Room::new(SUM_WINDOWS),
             stage: engine.stage.clone(),
+            shelf: engine.shelf.clone(),
             sums: Mutex::default(),
             halves: Halves::default(),
             revoked: engine.revoked.clone(),
@@ -180,7 +183,10 @@ impl Recall {
         let queues: Queues = downloads.iter().enumerate().map(open_all).collect();
         for (number, window) in shared.windows[..taken].iter().enumerate() {
             if window.terms == 0 && window.summands.is_some() {
-                let queue = &queues[shared.stream_of(number)][window.target % outlets];
+                // What comes from the shelf keeps to one outlet, and so to its order and to one ticket.
+                let shelved = shared.wave.targets[window.target].shelved().is_some();
+                let outlet = if shelved { 0 } else { window.target % outlets };
+                let queue = &queues[shared.stream_of(number)][outlet];
                 queue.send((number, Held::Zeros(window.range.len()))).ok();
             }
         }

@@ -62,7 +62,7 @@ impl<'a> Outlet<'a> {
     }
 
     async fn pour(&self, sink: &mut Sink, sent: &mut Sent) -> Result<(), Failure> {
-        let Shared { wave, pool, halves, revoked, .. } = self.shared;
+        let Shared { wave, pool, halves, revoked, shelf, .. } = self.shared;
         let (ordered, mut extra_slots) = (wave.ordered, EXTRA_SLOTS);
         let mut opener = Opener { halves, revoked, pool, ordered, unpacker: None };
         while let Some((number, held)) = self.next().await {
@@ -70,10 +70,20 @@ impl<'a> Outlet<'a> {
             let target = &wave.targets[window.target];
             let (mut bytes, _place) = held.take_in_place(pool).await?;
             self.add_summands(window, &mut bytes).await?;
+            let start = window.range.start.into();
+            if let Some(place) = target.shelved()
+                && let Some(read) = shelf.read(place, start, window.range.len()).await
+            {
+                bytes.data()[..read.len()].copy_from_slice(&read);
+            }
             self.shared.cancel.check()?;
             let failed = if target.bytes.is_none() {
                 let deliver = opener.deliver(window, &target.pieces, bytes, sink);
                 deliver.or(self.discard_if_stalled()).await?
+            } else if let Some(place) = &target.shelf {
+                shelf.write(place, start, bytes.data()).await?;
+                self.stream.fed.store(true, Relaxed);
+                Vec::new()
             } else if self.keep(window, bytes, &mut extra_slots).await? {
                 Vec::new()
             } else {

@@ -66,7 +66,8 @@ pub fn windows(wave: &ReadWave, summands: Vec<Summands>) -> Vec<Window> {
             });
             let summands =
                 summands.as_mut().map_or(Some(Vec::new()), |all| all.remove(&range.start));
-            let summands = summands.filter(|tiles| terms > 0 || !tiles.is_empty());
+            let summands = summands
+                .filter(|tiles| terms > 0 || !tiles.is_empty() || target.shelved().is_some());
             Window { target: number, range, terms, direct: terms == 1 && plain, summands }
         }));
     }

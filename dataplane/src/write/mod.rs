@@ -197,7 +197,7 @@ impl Writing {
         tape.drive.rewind()?;
         let mut buffer = self.pool.take();
         for (stored, digest) in &written.contents {
-            tape.check(stored, digest, &mut buffer)?;
+            tape.check(stored, digest, &mut buffer, None)?;
         }
         Ok(written.pass.clone())
     }

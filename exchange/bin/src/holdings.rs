@@ -80,7 +80,7 @@ impl Holdings {
             }
         }
         let want = |(key, tag): (&Key, u32)| Want::of(tag, self.entries.get(&key.path())?);
-        let mut recall = client.planner.recall(Urgency::Prompt)?;
+        let mut recall = client.planner.recall(&head(&self.collection), Urgency::Prompt)?;
         recall.shun_damage();
         let mut wants = held.iter().map(|object| &object.key).zip(0..).filter_map(want);
         for lost in recall.foresee(&mut wants)? {

@@ -102,6 +102,15 @@ impl Present {
     }
 }
 
+impl Leaf {
+    pub fn hash(&self) -> Hash {
+        match self {
+            Self::Present(present) => present.hash(),
+            Self::Withdrawn(attestation) => attestation.leaf,
+        }
+    }
+}
+
 impl Attestation {
     pub fn new(
         archive: &Signer,
@@ -134,7 +143,38 @@ fn parent(left: Hash, right: Hash) -> Hash {
     )
 }
 
+impl FromIterator<Hash> for Merkle {
+    fn from_iter<I: IntoIterator<Item = Hash>>(leaves: I) -> Self {
+        let mut tree = Self::default();
+        leaves.into_iter().for_each(|leaf| tree.push(leaf));
+        tree
+    }
+}
+
 impl Merkle {
+    /// The subtrees beside the way from the root down to a leaf.
+    pub fn beside(index: u64, leaves: u64) -> Vec<std::ops::Range<u64>> {
+        let (mut others, mut own) = (Vec::new(), 0..leaves);
+        while own.end - own.start > 1 {
+            let middle = own.start + (1 << (own.end - own.start - 1).ilog2());
+            let (left, right) = (own.start..middle, middle..own.end);
+            let other;
+            (own, other) = if index < middle { (left, right) } else { (right, left) };
+            others.push(other);
+        }
+        others
+    }
+
+    /// The root that a leaf leads to, with the roots of the subtrees [beside](Self::beside) its way.
+    pub fn climb(leaf: Hash, index: u64, leaves: u64, path: &[Hash]) -> Option<Hash> {
+        let others = Self::beside(index, leaves);
+        let step = |own, (range, &other): (&std::ops::Range<u64>, &Hash)| {
+            if range.start < index { parent(other, own) } else { parent(own, other) }
+        };
+        (index < leaves && others.len() == path.len())
+            .then(|| others.iter().zip(path).rfold(leaf, step))
+    }
+
     pub fn push(&mut self, leaf: Hash) {
         let joined = self.peaks.len() - self.leaves.trailing_ones() as usize;
         let peak = self.peaks.drain(joined..).rfold(leaf, |right, left| parent(left, right));

@@ -70,6 +70,46 @@ pub struct Refusal {
     pub message: String,
     /// The numbers behind it, by name.
     pub figures: std::collections::BTreeMap<String, u64>,
+    /// What would be admitted instead.
+    #[serde(default)]
+    pub rewrites: Vec<Rewrite>,
+    /// In seconds, if waiting could help.
+    #[serde(default)]
+    pub retry_after: Option<u64>,
+}
+
+/// A call that can be made as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rewrite {
+    pub description: String,
+    pub verb: String,
+    #[serde(with = "json")]
+    pub request: serde_json::Value,
+}
+
+/// A format that does not describe itself has JSON as text.
+mod json {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+    use serde_json::Value;
+
+    pub fn serialize<S: Serializer>(value: &Value, to: S) -> Result<S::Ok, S::Error> {
+        if to.is_human_readable() { value.serialize(to) } else { to.collect_str(value) }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
+        if from.is_human_readable() {
+            return Value::deserialize(from);
+        }
+        String::deserialize(from)?.parse().map_err(D::Error::custom)
+    }
+}
+
+impl Rewrite {
+    pub fn new<V: crate::verbs::Verb>(description: impl fmt::Display, verb: &V) -> Self {
+        let mut request = serde_json::to_value(verb).expect("a request is plain data");
+        request.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+        Self { description: description.to_string(), verb: V::NAME.to_owned(), request }
+    }
 }
 
 impl Error {
@@ -79,6 +119,28 @@ impl Error {
             code: code.into(),
             message: message.to_string(),
             figures,
+            rewrites: Vec::new(),
+            retry_after: None,
         }))
+    }
+
+    /// Adds to a refusal what would be admitted instead.
+    pub fn or_else(mut self, rewrites: impl IntoIterator<Item = Rewrite>) -> Self {
+        if let Self::Refused(refusal) = &mut self {
+            refusal.rewrites.extend(rewrites);
+        }
+        self
+    }
+
+    pub fn retry_after(mut self, seconds: Option<u64>) -> Self {
+        if let Self::Refused(refusal) = &mut self {
+            refusal.retry_after = seconds;
+        }
+        self
+    }
+
+    /// A refusal's, or else nothing.
+    pub fn code(&self) -> &str {
+        if let Self::Refused(refusal) = self { &refusal.code } else { "" }
     }
 }

@@ -6,9 +6,12 @@
 
 pub mod certificate;
 mod error;
+pub mod locus;
 mod names;
 mod policy;
+pub mod receipt;
 mod select;
+pub mod token;
 pub mod verbs;
 
 use std::{ops::Range, sync::Arc};
@@ -18,14 +21,16 @@ use entail_codec::{
     entry::{Content, Entry, EntryPath, Probe},
 };
 use entail_wave::{Barcode, Cancel, Download, Inlet, RawEnd, RawReport, RawWave};
-pub use error::{Conflict, Error, Refusal, Result, failed};
+pub use error::{Conflict, Error, Refusal, Result, Rewrite, failed};
 use jiff::Timestamp;
 pub use names::{
-    At, Citation, Class, CollectionName, Name, PathText, Period, Source, VersionRef, parse_path,
+    Approver, At, Citation, Class, CollectionName, DerivationId, Moment, Name, PathText, Period,
+    Source, VersionRef, parse_path,
 };
-pub use policy::{Affinity, CodeText, Domain, Policy, Retention, Split};
+pub use policy::{Access, Affinity, CodeText, Domain, Policy, Retention, Split, Visibility};
 pub use select::{Sample, Selector};
 use serde::{Deserialize, Serialize};
+pub use token::Caveats;
 use utoipa::ToSchema;
 pub use verbs::KeyCopy;
 
@@ -33,6 +38,7 @@ pub use verbs::KeyCopy;
 pub type Sorted<T> = Box<dyn Iterator<Item = Result<T>> + Send>;
 
 pub trait Planner: Send + Sync {
+    /// For a Purpose, all of `source` then counts as seen.
     fn entries(&self, source: &Source, selector: &Selector) -> Result<(Version, Sorted<Entry>)>;
 
     /// All that a commit could build on, at `under` and below, and not before `from`. The collection need not exist.
@@ -41,7 +47,13 @@ pub trait Planner: Send + Sync {
     /// Starts on the next version, once any other commit to the branch has ended.
     fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>>;
 
-    fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>>;
+    /// Realises content of `source` as a stream, and leaves a receipt for what that delivers.
+    fn recall(&self, source: &Source, urgency: Urgency) -> Result<Box<dyn Recall>>;
+
+    fn locus(&self, step: locus::Step) -> Result<locus::Reply>;
+
+    /// A stream for the outputs of a locus's run: so many objects of each of its groups, in order.
+    fn upload_output(&self, run: u64, objects: Vec<u32>) -> Result<Inlet>;
 
     /// Has a node read or write a cartridge in another format, and waits until it has.
     fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport>;
@@ -56,15 +68,18 @@ pub trait Planner: Send + Sync {
 }
 
 /// Who is asking. A planner's server fills it in from the token.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Call {
     pub caller: String,
     /// Ends any wait.
     pub cancel: Cancel,
+    /// A Purpose's token. With none, the call is under the owner's Purpose.
+    pub token: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Version {
+    /// Or the name of a derivation, which has nothing else but its files.
     pub collection: String,
     /// Versions are numbered across all of a collection's branches.
     pub version: u64,
@@ -100,6 +115,7 @@ impl std::fmt::Display for Version {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.citation {
             Some(citation) => citation.fmt(f),
+            None if self.collection.parse::<DerivationId>().is_ok() => self.collection.fmt(f),
             None => write!(f, "{}@{}", self.collection, self.version),
         }
     }
@@ -269,6 +285,7 @@ pub struct Fetched {
     pub lost: Vec<Lost>,
     /// Plaintext that came through Reed-Solomon decode.
     pub decoded_bytes: u64,
+    pub drive_seconds: f64,
 }
 
 /// Takes a line for whoever is waiting, such as a pick list.

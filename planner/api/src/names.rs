@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use clap::builder::{OsStringValueParser, TypedValueParser, ValueParser, ValueParserFactory};
-use entail_codec::{CutId, entry::EntryPath, order::Hash};
+use entail_codec::{CutId, SealId, entry::EntryPath, order::Hash, sign::PublicKey};
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil::Date};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -43,6 +43,7 @@ pub(crate) use as_text;
 
 as_text!(CollectionName: "photos", Name: "main", VersionRef: "photos@3", Source: "photos@3");
 as_text!(Citation: "gfs:1c:CUT#ID", PathText: "2024/june", Period: "90d");
+as_text!(DerivationId: "gfs:1d:ID", Moment: "2030-01-31T06:00:00Z", Approver: "NAME=KEY");
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CollectionName(String);
@@ -180,6 +181,7 @@ impl fmt::Display for VersionRef {
     Default,
     PartialEq,
     Eq,
+    Hash,
     Serialize,
     Deserialize,
     ToSchema,
@@ -199,7 +201,7 @@ pub enum Class {
 }
 
 /// `gfs:1c:CUT#ID`, with `r` or `s` for the other classes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Citation {
     pub class: Class,
     pub cut: CutId,
@@ -234,18 +236,50 @@ impl fmt::Display for Citation {
     }
 }
 
+/// `gfs:1d:RECIPE`, and then `+RUN` unless every run of the recipe is the same thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct DerivationId {
+    pub recipe: Hash,
+    pub run: Option<SealId>,
+}
+
+const DERIVATION_SCHEME: &str = "gfs:1d:";
+
+impl FromStr for DerivationId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = |rest: &str| {
+            let (recipe, run) =
+                rest.split_once('+').map_or((rest, None), |(id, run)| (id, Some(run)));
+            Some(Self { recipe: recipe.parse().ok()?, run: run.map(str::parse).transpose().ok()? })
+        };
+        text.trim().strip_prefix(DERIVATION_SCHEME).and_then(parse).ok_or_else(|| {
+            failed("a derivation is gfs:1d: and 64 hexadecimal digits, and perhaps + and 32 more")
+        })
+    }
+}
+
+impl fmt::Display for DerivationId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{DERIVATION_SCHEME}{}", self.recipe)?;
+        self.run.iter().try_for_each(|run| write!(f, "+{run}"))
+    }
+}
+
 /// Anything that can be listed and recalled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     Version(VersionRef),
     Extract(Citation),
+    Derived(DerivationId),
 }
 
 impl Source {
     pub fn collection(&self) -> Option<&CollectionName> {
         match self {
             Self::Version(version) => Some(&version.collection),
-            Self::Extract(_) => None,
+            Self::Extract(_) | Self::Derived(_) => None,
         }
     }
 }
@@ -254,7 +288,9 @@ impl FromStr for Source {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if text.trim_start().starts_with(CITATION_SCHEME) {
+        if text.trim_start().starts_with(DERIVATION_SCHEME) {
+            text.parse().map(Self::Derived)
+        } else if text.trim_start().starts_with(CITATION_SCHEME) {
             text.parse().map(Self::Extract)
         } else {
             text.parse().map(Self::Version)
@@ -267,6 +303,7 @@ impl fmt::Display for Source {
         match self {
             Self::Version(version) => version.fmt(f),
             Self::Extract(citation) => citation.fmt(f),
+            Self::Derived(derivation) => derivation.fmt(f),
         }
     }
 }
@@ -343,5 +380,66 @@ impl fmt::Display for Period {
             (days @ 1.., 0) => write!(f, "{days}d"),
             _ => write!(f, "{:#}", self.0),
         }
+    }
+}
+
+/// A time. It may be given as a length of time from now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub Timestamp);
+
+impl Moment {
+    pub fn now() -> Self {
+        Self(Timestamp::now())
+    }
+
+    pub fn after(self, seconds: f64) -> Self {
+        let length = SignedDuration::try_from_secs_f64(seconds).unwrap_or(SignedDuration::MAX);
+        Self(self.0.saturating_add(length).unwrap_or(Timestamp::MAX))
+    }
+
+    /// Below 0 if it has passed.
+    pub fn seconds_left(self) -> f64 {
+        self.0.duration_since(Timestamp::now()).as_secs_f64()
+    }
+
+    pub fn has_passed(self) -> bool {
+        self.0 <= Timestamp::now()
+    }
+}
+
+impl FromStr for Moment {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.parse().or_else(|_| text.parse().map(Period::hence)).map(Self).map_err(|_| {
+            failed("give a length of time such as 90m or 8h, or a time with its zone such as 2030-01-31T06:00Z")
+        })
+    }
+}
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}", self.0)
+    }
+}
+
+/// `NAME=KEY`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Approver(pub Name, pub PublicKey);
+
+impl FromStr for Approver {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let malformed =
+            || failed("an approver is a name, = and a public key of 64 hexadecimal digits");
+        let (name, key) = text.split_once('=').ok_or_else(malformed)?;
+        Ok(Self(name.parse()?, key.parse().map_err(|_| malformed())?))
+    }
+}
+
+impl fmt::Display for Approver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.0, self.1)
     }
 }

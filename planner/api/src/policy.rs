@@ -28,6 +28,48 @@ pub struct Policy {
     pub splits: Vec<Split>,
     /// Whether files of different consent units may share content.
     pub share_across_units: bool,
+    pub access: Access,
+}
+
+/// What binds every Purpose that reads a collection, and whatever is derived from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Access {
+    /// The sites at which it may be decrypted. With none, any.
+    pub loci: Vec<String>,
+    /// A site must be in one of these. With none, in any.
+    pub jurisdictions: Vec<String>,
+    /// No Purpose gets its files or their names.
+    pub compute_only: bool,
+    pub visibility: Visibility,
+    /// Institutions.
+    pub custodians: Vec<Name>,
+    /// The fewest consent units that an answer may be about, if more than a Purpose's own.
+    pub min_cell: u32,
+}
+
+/// Whose Purposes may ask about a collection's catalogue, list it, or freeze from it.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    clap::ValueEnum,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Visibility {
+    /// Any that has it in scope
+    #[default]
+    IndexReadable,
+    /// Only its custodians'. Others can still realise extracts that are cited to them
+    CustodianOnly,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,12 +19,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease};
+use copy::{Copies, Uncopied};
+use entail_codec::{LabelId, SealId, chunk::Compression, keys::Lease, order::Hash};
 use entail_net::Identity;
 use entail_wave::{
     Announcement, Barcode, Cancel, Cause, Contents, Download, Event, Failure, Inlet, Inventory,
     LiveSlot, Node, OnStaged, OnStep, Outcome, RawEnd, RawReport, RawWave, ReadWave, ScrubMount,
-    Scrubbed, TapePath, Tile, Usage, Volume, WaveState, Work, WriteReport, WriteWave,
+    Scrubbed, Shelved, TapePath, Tile, Usage, Volume, WaveState, Witness, Work, WriteReport,
+    WriteWave,
 };
 use member::{Common, Member};
 pub use roster::NodeState;
@@ -203,6 +205,26 @@ impl Node for Fleet {
         read::run(&self.roster, &wave, downloads, step);
     }
 
+    fn shelve(&self, to: &Shelved, tiles: &[Tile], sync: bool) -> Result<(), Failure> {
+        let member = self.roster.named(&to.library)?;
+        let copies = Copies::make(&self.roster, tiles.iter().copied(), &member)
+            .map_err(|(Uncopied::Source(_, failure) | Uncopied::Other(failure))| failure)?;
+        let tiles = tiles.iter().map(|&tile| copies.local(tile)).collect();
+        member.run(&Work::Shelve { to: to.clone(), tiles, sync }).map(drop)
+    }
+
+    fn sweep_shelf(&self, library: &str, keep: &[SealId]) -> Result<(), Failure> {
+        self.roster.named(library)?.run(&Work::SweepShelf(keep.to_vec())).map(drop)
+    }
+
+    fn witness(&self, hash: Hash) -> Vec<Witness> {
+        let signed = |member: &Arc<Member>| match member.run(&Work::Witness(hash)) {
+            Ok(Outcome::Witnessed(witness)) if witness.saw(hash) => Some(witness),
+            _ => None,
+        };
+        in_parallel(&self.up(), signed).into_iter().flatten().collect()
+    }
+
     /// A node that cannot be told now is told before any lease of its is granted or renewed.
     fn revoke(&self, objects: &[SealId]) {
         self.common.revoke(objects);
@@ -253,9 +275,7 @@ impl Node for Fleet {
         };
         let answers = self.share_out(&mounts, |mount| &mount.volume.barcode, scrub);
         let settle = |(answer, mount): (Result<_, _>, &ScrubMount)| {
-            let verdicts = || vec![None; mount.fragments.len()];
-            answer
-                .unwrap_or_else(|failure| Scrubbed { verdicts: verdicts(), failure: Some(failure) })
+            answer.unwrap_or_else(|failure| Scrubbed::nothing(mount, Some(failure)))
         };
         answers.into_iter().zip(&mounts).map(settle).collect()
     }

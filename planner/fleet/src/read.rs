@@ -48,11 +48,22 @@ type Failures = Vec<(usize, Failure)>;
 
 pub fn run(roster: &Roster, wave: &ReadWave, downloads: Vec<Download>, step: OnStep<'_>) {
     let owners = roster.owners(wave.volumes.iter().map(|volume| &volume.barcode));
-    let (nodes, mut node_of) = (split::by_owner(&owners), vec![None; owners.len()]);
+    let (mut nodes, mut node_of) = (split::by_owner(&owners), vec![None; owners.len()]);
     for (node, (_, volumes)) in nodes.iter().enumerate() {
         volumes.iter().for_each(|&volume| node_of[volume] = Some(node));
     }
-    let split = split::read(wave, &node_of, (roster.stage_tiles() / 2).max(2));
+    let mut shelves = HashMap::new();
+    for place in wave.targets.iter().filter_map(|target| target.shelf.as_ref()) {
+        shelves.entry(place.library.as_str()).or_insert_with(|| {
+            let member = roster.named(&place.library).ok().filter(|member| member.is_up())?;
+            let known = nodes.iter().position(|(other, _)| other.number == member.number);
+            known.or_else(|| {
+                nodes.push((member, Vec::new()));
+                Some(nodes.len() - 1)
+            })
+        });
+    }
+    let split = split::read(wave, &node_of, &shelves, (roster.stage_tiles() / 2).max(2));
     let (homes, helpers) = (Vec::from_iter(split.homes), Vec::from_iter(split.helpers));
     // One more than the homes, so that nothing is reported before what is common to all is known.
     let awaited = homes.len() + 1;

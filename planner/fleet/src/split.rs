@@ -1,7 +1,7 @@
 //! Divides a wave among nodes. Pure.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Range,
     sync::Arc,
 };
@@ -66,9 +66,14 @@ pub struct ReadSplit {
     pub deferred: Vec<usize>,
 }
 
-/// `nodes` has each volume's node, if that is up. No more than `budget` windows wait in stages. One
-/// node streams all of an ordered wave, and so keeps it in order.
-pub fn read(wave: &ReadWave, nodes: &[Option<usize>], mut budget: usize) -> ReadSplit {
+/// `nodes` has each volume's node, and `shelves` each shelf's, if that is up. No more than `budget`
+/// windows wait in stages. One node streams all of an ordered wave, and so keeps it in order.
+pub fn read(
+    wave: &ReadWave,
+    nodes: &[Option<usize>],
+    shelves: &HashMap<&str, Option<usize>>,
+    mut budget: usize,
+) -> ReadSplit {
     let node_of = |term: &Term| nodes[term.fragment.volume];
     let busiest = |terms: &mut dyn Iterator<Item = &Term>, turn: usize| {
         let mut counts = BTreeMap::new();
@@ -81,7 +86,10 @@ pub fn read(wave: &ReadWave, nodes: &[Option<usize>], mut budget: usize) -> Read
     let only_home = wave.ordered.then(|| busiest(first, 0)).flatten();
     let (mut split, mut bytes, mut all_windows) = (ReadSplit::default(), 0, 0);
     for (number, target) in wave.targets.iter().enumerate() {
-        let home = only_home.or_else(|| busiest(&mut target.terms.iter(), number));
+        let home = match &target.shelf {
+            Some(place) => shelves[place.library.as_str()],
+            None => only_home.or_else(|| busiest(&mut target.terms.iter(), number)),
+        };
         let home = home.filter(|_| target.terms.iter().all(|term| node_of(term).is_some()));
         let (terms, foreign): (Vec<_>, Vec<_>) =
             target.terms.iter().partition(|t| node_of(t) == home);
@@ -112,6 +120,7 @@ pub fn read(wave: &ReadWave, nodes: &[Option<usize>], mut budget: usize) -> Read
                     terms,
                     pieces: Vec::new(),
                     bytes: Some(window.clone()),
+                    shelf: None,
                 });
                 (node, targets.len() - 1)
             };

@@ -1,9 +1,6 @@
 //! The verbs that are about the service, and not the archive: tokens, enrolment, the log and jobs.
 
-use entail_api::{
-    CollectionName, Name, Period,
-    verbs::{Right, Verb, Visitor},
-};
+use entail_api::{CollectionName, Name, Period, verbs::Right};
 use entail_codec::order::Hash;
 use entail_net::Role;
 use jiff::Timestamp;
@@ -11,37 +8,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-macro_rules! verbs {
-    ($($name:ident($verb:ident) -> $reply:ty, $right:ident, $looks:literal;)*) => {
-        $(impl Verb for $verb {
-            const NAME: &'static str = stringify!($name);
-            const RIGHT: Right = Right::$right;
-            const ONLY_LOOKS: bool = $looks;
-            type Reply = $reply;
-
-            fn collection(&self) -> Option<&CollectionName> {
-                None
-            }
-        })*
-
-        pub fn each_verb(visitor: &mut impl Visitor) {
-            $(visitor.visit::<$verb>();)*
-        }
-    };
-}
-
-verbs! {
-    create_token(CreateToken) -> Issued, Operate, false;
-    tokens(ListTokens) -> TokenList, Operate, true;
-    revoke_token(RevokeToken) -> TokenList, Operate, false;
-    invite(Invite) -> Issued, Operate, false;
-    members(ListMembers) -> MemberList, Operate, true;
-    remove_member(RemoveMember) -> MemberList, Operate, false;
-    log(ReadLog) -> LogPage, Operate, true;
-    verify_log(VerifyLog) -> LogCheck, Operate, true;
-    export_order(ExportOrder) -> ExportedOrder, Operate, true;
-    jobs(ListJobs) -> JobList, Read, true;
-    cancel_job(CancelJob) -> JobList, Read, false;
+entail_api::declare_verbs! {
+    create_token(CreateToken) -> Issued, Operate, false, |_| None;
+    tokens(ListTokens) -> TokenList, Operate, true, |_| None;
+    revoke_token(RevokeToken) -> TokenList, Operate, false, |_| None;
+    invite(Invite) -> Issued, Operate, false, |_| None;
+    members(ListMembers) -> MemberList, Operate, true, |_| None;
+    remove_member(RemoveMember) -> MemberList, Operate, false, |_| None;
+    log(ReadLog) -> LogPage, Operate, true, |_| None;
+    verify_log(VerifyLog) -> LogCheck, Operate, true, |_| None;
+    export_order(ExportOrder) -> ExportedOrder, Operate, true, |_| None;
+    jobs(ListJobs) -> JobList, Read, true, |_| None;
+    cancel_job(CancelJob) -> JobList, Read, false, |_| None;
 }
 
 macro_rules! messages {

@@ -1,9 +1,10 @@
 //! A token or an invitation as text: `entail_SECRET.AUTHORITY`. The second part is the certificate
-//! that the planner's own must chain to, so that the secret is shown to nobody else.
+//! that the planner's own must chain to, so that the secret is shown to nobody else. A Purpose's
+//! token has `agent_` and a Biscuit for its secret.
 
-use std::{fmt, fs::File, io::Read, path::Path, str::FromStr};
+use std::{fmt, fs::File, io::Read, path::Path, str::FromStr, sync::Arc};
 
-use entail_api::{Error, Result, failed};
+use entail_api::{Error, Result, failed, token};
 use entail_codec::order::Hash;
 use entail_net::Trust;
 
@@ -13,23 +14,33 @@ const PEM_LINE: usize = 64;
 
 #[derive(Clone)]
 pub struct Credential {
-    secret: [u8; 32],
+    /// As it is sent.
+    text: Arc<str>,
     pub trust: Option<Trust>,
 }
 
 impl Credential {
     pub fn draw(trust: Trust) -> Self {
-        Self { secret: rand::random(), trust: Some(trust) }
+        Self {
+            text: format!("{PREFIX}{}", hex::encode(rand::random::<[u8; 32]>())).into(),
+            trust: Some(trust),
+        }
     }
 
     /// What the catalogue knows it by. The secret is random, so a quick hash is enough.
     pub fn hash(&self) -> Hash {
-        Hash::of(&("entail token", self.secret))
+        let secret: Result<[u8; 32], _> = hex::FromHex::from_hex(&self.text[PREFIX.len()..]);
+        secret.map_or_else(|_| Hash::of(&&*self.text), |secret| Hash::of(&("entail token", secret)))
+    }
+
+    /// If it is a Purpose's.
+    pub fn agent(&self) -> Option<Arc<str>> {
+        self.text.starts_with(token::PREFIX).then(|| self.text.clone())
     }
 
     /// The value of an `Authorization` header.
     pub fn bearer(&self) -> String {
-        format!("Bearer {PREFIX}{}", hex::encode(self.secret))
+        format!("Bearer {}", self.text)
     }
 
     pub fn from_bearer(header: &str) -> Option<Self> {
@@ -58,19 +69,24 @@ impl FromStr for Credential {
         let malformed = |problem: &str| failed(format!("it is not a whole token: {problem}"));
         let rest = text.strip_prefix(PREFIX).ok_or_else(|| malformed("one starts with entail_"))?;
         let (secret, authority) = rest.split_once('.').unwrap_or((rest, ""));
-        let secret = hex::FromHex::from_hex(secret)
-            .map_err(|_| malformed("64 hexadecimal digits must follow entail_"))?;
+        if !text.starts_with(token::PREFIX) && <[u8; 32] as hex::FromHex>::from_hex(secret).is_err()
+        {
+            return Err(malformed("64 hexadecimal digits must follow entail_"));
+        }
         let lines = authority.as_bytes().chunks(PEM_LINE).map(String::from_utf8_lossy);
         let body = Vec::from_iter(lines).join("\n");
         let pem = format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n");
         let trust = (!authority.is_empty()).then(|| Trust::from_pem(&pem)).transpose();
-        Ok(Self { secret, trust: trust.map_err(|_| malformed("what follows its dot is damaged"))? })
+        Ok(Self {
+            text: format!("{PREFIX}{secret}").into(),
+            trust: trust.map_err(|_| malformed("what follows its dot is damaged"))?,
+        })
     }
 }
 
 impl fmt::Display for Credential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}", hex::encode(self.secret))?;
+        f.write_str(&self.text)?;
         let Some(trust) = &self.trust else { return Ok(()) };
         let lines = trust.pem().lines().filter(|line| !line.starts_with('-'));
         write!(f, ".{}", String::from_iter(lines))

@@ -17,10 +17,10 @@ use std::sync::Arc;
 pub use credential::Credential;
 use entail_api::{
     Call, Commit, CommitOptions, Known, Onto, Planner, Recall, Result, Selector, Sorted, Source,
-    Urgency, Version, failed,
+    Urgency, Version, failed, locus,
 };
 use entail_codec::entry::{Entry, EntryPath};
-use entail_wave::{Cancel, RawEnd, RawReport, RawWave};
+use entail_wave::{Cancel, Inlet, RawEnd, RawReport, RawWave};
 use link::{Handle, Link};
 pub use link::{enrol, look};
 use serde::de::DeserializeOwned;
@@ -39,6 +39,11 @@ impl Remote {
     /// Whether every library that the planner knows of is simulated.
     pub fn is_simulated(&self) -> bool {
         self.0.simulated
+    }
+
+    /// Whether its session has ended, so that it is of no more use.
+    pub fn is_lost(&self) -> bool {
+        self.0.is_lost()
     }
 
     /// Lists this session's work as a job, and returns its id.
@@ -71,8 +76,18 @@ impl Planner for Remote {
         Ok(Box::new(commit::Draft { handle: self.0.handle(id), terms }))
     }
 
-    fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>> {
-        Ok(Box::new(recall::Rounds::new(self.0.handle(self.0.ask(&Ask::Recall(urgency))?))))
+    fn recall(&self, source: &Source, urgency: Urgency) -> Result<Box<dyn Recall>> {
+        Ok(Box::new(recall::Rounds::new(
+            self.0.handle(self.0.ask(&Ask::Recall(source.clone(), urgency))?),
+        )))
+    }
+
+    fn locus(&self, step: locus::Step) -> Result<locus::Reply> {
+        self.0.ask(&Ask::Locus(step))
+    }
+
+    fn upload_output(&self, run: u64, objects: Vec<u32>) -> Result<Inlet> {
+        self.0.ask(&Ask::UploadOutput { run, objects }).map(Inlet::There)
     }
 
     fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport> {

@@ -173,6 +173,10 @@ impl Link {
         }
     }
 
+    pub fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.cancels.lock().iter().any(Cancel::is_set)
     }

@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 /// Ties a verb to a session, so that cancelling the one cancels the other.
 pub const SESSION_HEADER: &str = "entail-session";
 /// Postcard records have no field names, so both ends must have the same [`Ask`].
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 pub const POSTCARD: &str = "application/octet-stream";
 
 /// The body of every refusal.
@@ -68,7 +68,7 @@ pub enum Ask {
     Known(Onto, EntryPath, EntryPath),
     /// And with the terms.
     Begin(Onto, CommitOptions),
-    Recall(Urgency),
+    Recall(Source, Urgency),
     On(u32, Step),
     StartJob {
         title: String,
@@ -79,6 +79,12 @@ pub enum Ask {
         outcome: String,
     },
     Cancel,
+    Locus(entail_api::locus::Step),
+    /// Answered with a ticket.
+    UploadOutput {
+        run: u64,
+        objects: Vec<u32>,
+    },
     /// Answered with a handle, each poll of which gives a [`RawEvent`] or none.
     Raw(RawWave),
 }

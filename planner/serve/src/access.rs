@@ -3,11 +3,11 @@
 use std::{
     collections::{HashMap, HashSet},
     fmt::Display,
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use entail_api::{
-    CollectionName, Error, Result,
+    Call, CollectionName, Error, Result, Source,
     verbs::{self, Collections, Diff, Right, Verb, Visitor},
 };
 use entail_codec::order::Hash;
@@ -15,6 +15,7 @@ use entail_planner::Store;
 use entail_remote::admin::{
     self, CancelJob, CreateToken, Invite, ListJobs, RemoveMember, RevokeToken, Token,
 };
+use entail_wave::Cancel;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -75,7 +76,7 @@ impl Roll {
             Token { name, expires: Some(time), .. } if *time <= Timestamp::now() => {
                 Err(unauthorized(format!("the token {name} expired at {time:.0}")))
             }
-            _ => Ok(Grant { hash, token: token.clone() }),
+            _ => Ok(Grant { hash, token: token.clone(), agent: None }),
         }
     }
 }
@@ -85,9 +86,34 @@ impl Roll {
 pub struct Grant {
     pub hash: Hash,
     token: Arc<Token>,
+    /// A Purpose's token, which the planner itself judges at each call.
+    pub agent: Option<Arc<str>>,
 }
 
 impl Grant {
+    /// It has none of the rights that operators' tokens have.
+    pub fn for_purpose(purpose: &str, hash: Hash, agent: Arc<str>) -> Self {
+        let (rights, collections, created, expires, revoked) = Default::default();
+        let token = Token {
+            name: format!("Purpose {purpose:.16}"),
+            rights,
+            collections,
+            created,
+            expires,
+            revoked,
+        };
+        Self { hash, token: token.into(), agent: Some(agent) }
+    }
+
+    pub fn call(&self, cancel: Cancel) -> Call {
+        Call { caller: self.name().to_owned(), cancel, token: self.agent.clone() }
+    }
+
+    /// To list or recall. What a Purpose may read is for the planner to say.
+    pub fn demand_reading(&self, source: &Source) -> Result<()> {
+        if self.agent.is_some() { Ok(()) } else { self.demand(Right::Read, source.collection()) }
+    }
+
     pub fn name(&self) -> &str {
         &self.token.name
     }
@@ -133,6 +159,10 @@ impl Rule {
 
     pub fn check(&self, grant: &Grant, request: &Value) -> Result<()> {
         let collection = (self.collection)(request)?;
+        if grant.agent.is_some() {
+            let refusal = || forbidden(format!("a Purpose's token does not allow {}", self.name));
+            return verbs::is_for_agents(self.name).then_some(()).ok_or_else(refusal);
+        }
         if OWNERS_ONLY.contains(&self.name) {
             return ALL_RIGHTS.into_iter().try_for_each(|right| grant.demand(right, None));
         }
@@ -158,6 +188,9 @@ impl Rule {
                 "Needs every right, over all collections.".into()
             }
             ListJobs::NAME | CancelJob::NAME => "Needs any token.".into(),
+            name if verbs::is_for_agents(name) => {
+                format!("Needs a Purpose's token, or the right to {}.", self.right)
+            }
             _ => format!("Needs the right to {}.", self.right),
         }
     }
@@ -168,7 +201,9 @@ pub fn each_verb(visitor: &mut impl Visitor) {
     admin::each_verb(visitor);
 }
 
-pub fn rules() -> Vec<Rule> {
+pub static RULES: LazyLock<Vec<Rule>> = LazyLock::new(rules);
+
+fn rules() -> Vec<Rule> {
     struct Rules(Vec<Rule>);
     impl Visitor for Rules {
         fn visit<V: Verb>(&mut self) {

@@ -8,7 +8,7 @@ use entail_wave::Inlet;
 use serde::Serialize;
 
 use crate::{
-    access::bad_request,
+    access::{Grant, bad_request},
     jobs::{self, Summary},
     leader::Leader,
     raw,
@@ -26,10 +26,10 @@ fn parts(entry: &Entry) -> &[Part] {
 
 pub fn answer(leader: &Leader, session: &Session, body: &[u8]) -> Result<Vec<u8>> {
     let ask = entail_codec::decode(body).map_err(|_| bad_request("the body is not a call"))?;
-    let (planner, grant) = (&leader.service, &session.grant);
+    let (planner, grant) = (leader.service.under(&session.call()), &session.grant);
     Ok(match ask {
         Ask::Entries(source, selector) => {
-            grant.demand(Right::Read, source.collection())?;
+            grant.demand_reading(&source)?;
             let (version, entries) = planner.entries(&source, &selector)?;
             encode(&(session.add(Handle::Entries(entries.into()))?, version))
         }
@@ -45,12 +45,20 @@ pub fn answer(leader: &Leader, session: &Session, body: &[u8]) -> Result<Vec<u8>
             let terms = commit.terms().clone();
             encode(&(session.add(Handle::Commit(Some(commit).into()))?, terms))
         }
-        Ask::Recall(urgency) => {
-            grant.demand_right(Right::Read)?;
-            encode(&session.add(Handle::Recall(Rounds::new(planner.recall(urgency)?)))?)
+        Ask::Recall(source, urgency) => {
+            grant.demand_reading(&source)?;
+            encode(&session.add(Handle::Recall(Rounds::new(planner.recall(&source, urgency)?)))?)
         }
         Ask::Raw(wave) => {
             encode(&session.add(Handle::Raw(raw::Running::start(leader, session, wave)?))?)
+        }
+        Ask::Locus(step) => {
+            demand_locus(grant)?;
+            encode(&planner.locus(step)?)
+        }
+        Ask::UploadOutput { run, objects } => {
+            demand_locus(grant)?;
+            ticket(planner.upload_output(run, objects)?)?
         }
         Ask::StartJob { title } => encode(&start_job(leader, session, title)?),
         Ask::EndJob { ending, outcome } => {
@@ -95,6 +103,20 @@ pub fn answer(leader: &Leader, session: &Session, body: &[u8]) -> Result<Vec<u8>
     })
 }
 
+/// A locus reads any input, and writes promotions and scratch.
+fn demand_locus(grant: &Grant) -> Result<()> {
+    [Right::Read, Right::Write, Right::Operate]
+        .into_iter()
+        .try_for_each(|right| grant.demand(right, None))
+}
+
+fn ticket(inlet: Inlet) -> Result<Vec<u8>> {
+    let Inlet::There(ticket) = inlet else {
+        return Err(failed("the node takes no streams from other processes"));
+    };
+    Ok(encode(&ticket))
+}
+
 pub fn misplaced() -> entail_api::Error {
     bad_request("that handle cannot take that step now")
 }
@@ -135,10 +157,7 @@ fn build(session: &Session, commit: &dyn Commit, step: Step) -> Result<Vec<u8>> 
     };
     Ok(match step {
         Step::Upload { split } if split < commit.terms().policy.splits.len().max(1) => {
-            let Inlet::There(ticket) = commit.upload(split)? else {
-                return Err(failed("the node takes no streams from other processes"));
-            };
-            encode(&ticket)
+            ticket(commit.upload(split)?)?
         }
         Step::HasSealed(part) => encode(&commit.has_sealed(&part)),
         Step::Find(probes) => {

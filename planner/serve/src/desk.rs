@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use entail_api::{
     Call, Error, Planner, Result, failed,
-    verbs::{Redact, Verb},
+    verbs::{self, Attenuate, Forget, Mint, Redact, Revoke, Verb},
 };
+use entail_net::Trust;
 use entail_planner::Store;
-use entail_remote::admin::*;
+use entail_remote::{Credential, admin::*};
 use serde_json::{Value, json};
 
 use crate::{
-    access::{Rule, parse},
+    access::{RULES, Rule, forbidden, parse},
     enrolment, jobs, log, tokens,
 };
 
@@ -29,7 +30,23 @@ impl Desk<'_> {
     /// For a caller who may do anything.
     pub fn ask<V: Verb>(&self, verb: &V, call: &Call) -> Result<V::Reply> {
         let request = serde_json::to_value(verb).map_err(failed)?;
-        serde_json::from_value(self.answer(Rule::of::<V>(), request, call, None)?).map_err(failed)
+        serde_json::from_value(self.perform(V::NAME, request, call)?).map_err(failed)
+    }
+
+    /// Likewise, or with a Purpose's token for what that may do.
+    pub fn perform(&self, verb: &str, request: Value, call: &Call) -> Result<Value> {
+        let rule = RULES
+            .iter()
+            .find(|rule| rule.name == verb)
+            .ok_or_else(|| failed(format!("there is no verb {verb}")))?;
+        if call.token.is_some() && !verbs::is_for_agents(verb) {
+            return Err(forbidden(format!("a Purpose's token does not allow {verb}")));
+        }
+        self.answer(*rule, request, call, None)
+    }
+
+    pub fn only_looks(verb: &str) -> bool {
+        RULES.iter().any(|rule| rule.name == verb && rule.only_looks)
     }
 
     /// With `owner`, only that token's jobs exist.
@@ -40,9 +57,12 @@ impl Desk<'_> {
         call: &Call,
         owner: Option<&str>,
     ) -> Result<Value> {
-        let rehearsal =
-            request["dry_run"] == true || rule.name == Redact::NAME && request["yes"] != true;
-        if rule.only_looks || rehearsal {
+        let rehearsal = request["dry_run"] == true
+            || [Redact::NAME, Forget::NAME].contains(&rule.name) && request["yes"] != true;
+        // A Purpose's work has its receipts and meters.
+        let is_work =
+            verbs::is_everyday_work(rule.name) || call.token.is_some() && rule.name != Revoke::NAME;
+        if rule.only_looks || rehearsal || is_work {
             return self.dispatch(rule.name, request, call, owner);
         }
         // It is logged first, so that no kill leaves an action off the record.
@@ -84,6 +104,13 @@ impl Desk<'_> {
                 let unknown = || failed(format!("there is no order {id}; see 'entail redactions'"));
                 Ok(ExportedOrder(json!(order.ok_or_else(unknown)?)))
             }),
+            Mint::NAME | Attenuate::NAME => {
+                let mut minted = self.planner.call(verb, request, call)?;
+                let mut token: Credential = minted["token"].as_str().unwrap_or_default().parse()?;
+                token.trust = Trust::load(tls_folder).ok();
+                minted["token"] = token.to_string().into();
+                Ok(minted)
+            }
             _ => self.planner.call(verb, request, call),
         }
     }

@@ -1,23 +1,33 @@
 //! A planner that has the lease.
 
 use std::{
+    collections::HashMap,
     path::PathBuf,
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use entail_api::{Result, failed};
+use entail_api::{Call, Result, failed};
+use entail_codec::order::Hash;
 use entail_fleet::Fleet;
 use entail_net::{Identity, systemd};
 use entail_planner::{JobState, Service, Store, admin::Fence};
 use entail_wave::{Cancel, Node};
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 
-use crate::{Desk, Options, Timing, access::Roll, jobs, length, sessions::Sessions, upkeep};
+use crate::{
+    Desk, Options, Timing,
+    access::{Grant, Roll},
+    jobs, length,
+    sessions::Sessions,
+    upkeep,
+};
 
 /// How long work gets to stop at a safe point.
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
+
+const AGENTS_KEPT: usize = 50_000;
 
 pub struct Leader {
     pub store: Arc<Store>,
@@ -27,6 +37,8 @@ pub struct Leader {
     pub sessions: Sessions,
     /// Nobody else writes to the catalogue, so a call need not wait for that to be let in.
     pub roll: RwLock<Roll>,
+    /// Purposes' tokens whose signatures have been checked.
+    pub agents: RwLock<HashMap<Hash, Grant>>,
     pub timing: Timing,
     pub stopping: Cancel,
     tls_folder: PathBuf,
@@ -77,6 +89,7 @@ impl Leader {
             service,
             roll: Roll::read(&store)?.into(),
             sessions: Sessions::new(length(options.timing.session_timeout)),
+            agents: RwLock::default(),
             timing: options.timing,
             stopping: Cancel::default(),
             tls_folder: options.tls_folder.clone(),
@@ -88,6 +101,24 @@ impl Leader {
 
     pub fn desk(&self) -> Desk<'_> {
         Desk { store: &self.store, planner: &self.service, tls_folder: self.tls_folder.clone() }
+    }
+
+    pub fn admit_agent(&self, hash: Hash, token: Arc<str>) -> Result<Grant> {
+        let purpose =
+            self.service.purpose_of(&Call { token: Some(token.clone()), ..Call::default() })?;
+        let mut agents = self.agents.write();
+        if agents.len() >= AGENTS_KEPT {
+            agents.clear();
+        }
+        Ok(agents.entry(hash).or_insert(Grant::for_purpose(&purpose, hash, token)).clone())
+    }
+
+    /// Whether a token that was good still is. It may wait for the catalogue.
+    pub fn still_admits(&self, grant: &Grant) -> bool {
+        match grant.agent {
+            Some(_) => self.service.purpose_of(&grant.call(Cancel::default())).is_ok(),
+            None => self.roll.read().admit(grant.hash).is_ok(),
+        }
     }
 
     pub fn reread_roll(&self) -> Result<()> {
@@ -119,6 +150,7 @@ impl Leader {
             return Err(failed("another planner has taken over; start this one again to stand by"));
         }
         if !busy() {
+            self.service.rest();
             self.service.park();
         }
         Ok(())

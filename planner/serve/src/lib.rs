@@ -42,6 +42,8 @@ pub use tokens::provide_owner;
 /// In the certificates of the first home.
 pub const LOCAL_NAME: &str = "local";
 const CONNECTIONS: usize = 4096;
+/// From one address, which many agents may share.
+const REQUESTS_PER_SECOND: u32 = 50_000;
 const BODY_BYTES: usize = 32 << 20;
 
 /// The `[planner]` table of `entail.toml`.
@@ -94,7 +96,6 @@ pub struct Options {
 /// What every route can reach.
 struct Shared {
     leader: OnceLock<Arc<Leader>>,
-    verbs: Vec<access::Rule>,
     latencies: metrics::Latencies,
 }
 
@@ -112,14 +113,15 @@ pub fn serve(
     } else {
         ("http", Security::Plain(identity.trust().clone()))
     };
-    let limits = Limits { connections: CONNECTIONS, body_bytes: BODY_BYTES, ..Limits::default() };
+    let limits = Limits {
+        connections: CONNECTIONS,
+        body_bytes: BODY_BYTES,
+        requests_per_second: REQUESTS_PER_SECOND,
+        ..Limits::default()
+    };
     let server = Server::bind(options.listen, security, limits).map_err(failed)?;
     let url = format!("{scheme}://{}", server.address());
-    let shared = Arc::new(Shared {
-        leader: OnceLock::new(),
-        verbs: access::rules(),
-        latencies: Default::default(),
-    });
+    let shared = Arc::new(Shared { leader: OnceLock::new(), latencies: Default::default() });
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().max_blocking_threads(CONNECTIONS).build().map_err(failed)?;
     let (running, ended) = flume::bounded::<()>(0);

@@ -12,7 +12,8 @@ use serde_json::Value;
 
 const PAGE_ENTRIES: i64 = 5000;
 const FIELD_BYTES: usize = 4096;
-const FIELDS: &str = "affinity barcode barcodes citation class code collection collections domain \
+const FIELDS: &str = "actor approvers compute_only custodians decision derivation force institution jurisdictions loci locus min_cell \
+    point purpose scope site threshold visibility affinity barcode barcodes citation class code collection collections domain \
     drive erase expires from holder hosts id into lease limit mark media name offsite older_than op \
     partial pool regroup repack retention rights role share_across_units sparse version versions";
 

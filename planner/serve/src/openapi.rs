@@ -19,7 +19,7 @@ const REFUSALS: [(u16, &str); 8] = [
     (400, "The request is malformed"),
     (401, "The credential is missing, unknown, expired or revoked"),
     (403, "The credential does not allow this"),
-    (404, "There is no such session or node"),
+    (404, "There is no such session or node, or no such thing within the Purpose"),
     (409, "The request was understood, but refused or failed"),
     (413, "The body is too large"),
     (429, "Too many requests or sessions"),

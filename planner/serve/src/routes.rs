@@ -16,7 +16,7 @@ use axum::{
     routing::{delete, get, post},
 };
 use entail_api::{
-    Call, Error, Result, failed,
+    Error, Result, failed,
     verbs::{Collections, Right, Verb},
 };
 use entail_codec::order::Hash;
@@ -33,7 +33,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Shared,
-    access::{Grant, Rule, bad_request, forbidden, parse, unauthorized},
+    access::{Grant, RULES, Rule, bad_request, forbidden, parse, unauthorized},
     calls, console, enrolment,
     leader::Leader,
     metrics, openapi,
@@ -59,7 +59,7 @@ pub fn router(shared: &Arc<Shared>) -> Router {
         .route("/v1/sessions/{id}", delete(close))
         .route("/v1/sessions/{id}/keep", post(keep))
         .route("/v1/sessions/{id}/calls", post(call));
-    for &rule in &shared.verbs {
+    for &rule in &*RULES {
         let handler = move |admitted, headers, body| verb(rule, admitted, headers, body);
         router = router.route(&format!("/v1/{}", rule.name), post(handler));
     }
@@ -89,7 +89,9 @@ impl From<Error> for Rejection {
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        let code = if let Error::Refused(refusal) = &self.0 { refusal.code.as_str() } else { "" };
+        let code = self.0.code();
+        let wait_s = if let Error::Refused(refusal) = &self.0 { refusal.retry_after } else { None };
+        let retry = wait_s.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
         let status = match code {
             "BAD_REQUEST" => StatusCode::BAD_REQUEST,
             "UNAUTHORIZED" => StatusCode::UNAUTHORIZED,
@@ -103,7 +105,7 @@ impl IntoResponse for Rejection {
         let challenge = (code == "UNAUTHORIZED").then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         let trouble =
             Trouble { status: status.as_u16(), error: self.0.to_string(), cause: Some(self.0) };
-        (status, challenge, Json(trouble)).into_response()
+        (status, challenge, retry, Json(trouble)).into_response()
     }
 }
 
@@ -138,7 +140,17 @@ impl FromRequestParts<Arc<Shared>> for Admitted {
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Reply<Self> {
         let Leading(leader) = Leading::from_request_parts(parts, shared).await?;
-        let grant = leader.roll.read().admit(bearer(&parts.headers)?)?;
+        let credential = credential(&parts.headers)?;
+        let (hash, agent) = (credential.hash(), credential.agent());
+        let known = agent.as_ref().map(|_| leader.agents.read().get(&hash).cloned());
+        let grant = match (known, agent) {
+            (Some(Some(grant)), _) => grant,
+            (_, None) => leader.roll.read().admit(hash)?,
+            (_, Some(agent)) => {
+                let leader = leader.clone();
+                blocking(move || leader.admit_agent(hash, agent)).await?
+            }
+        };
         Ok(Self(leader, grant))
     }
 }
@@ -157,11 +169,13 @@ impl FromRequestParts<Arc<Shared>> for Watcher {
 }
 
 fn bearer(headers: &HeaderMap) -> Result<Hash> {
+    credential(headers).map(|credential| credential.hash())
+}
+
+fn credential(headers: &HeaderMap) -> Result<Credential> {
     let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let credential = header.and_then(Credential::from_bearer);
-    Ok(credential
-        .ok_or_else(|| unauthorized("send a token as 'Authorization: Bearer TOKEN'"))?
-        .hash())
+    credential.ok_or_else(|| unauthorized("send a token as 'Authorization: Bearer TOKEN'"))
 }
 
 /// The name in the caller's certificate.
@@ -205,7 +219,7 @@ async fn verb(
     let session = headers.get(SESSION_HEADER).map(|id| id.to_str().unwrap_or_default());
     let session = session.map(|id| leader.sessions.get(id, &grant)).transpose()?;
     let cancel = session.map_or_else(Cancel::default, |session| session.cancel.clone());
-    let call = Call { caller: grant.name().to_owned(), cancel: cancel.clone() };
+    let call = grant.call(cancel.clone());
     let mut hangup = OnHangup(Some(move || cancel.set()));
     let reply = blocking(move || {
         rule.check(&grant, &request)?;
@@ -258,7 +272,7 @@ async fn keep(
     hangup.0 = None;
     // A session that has been cut off is cancelled too, but its client must hear the reason.
     demand_leading(Some(&leader))?;
-    leader.roll.read().admit(grant.hash)?;
+    grant.agent.is_none().then(|| leader.roll.read().admit(grant.hash)).transpose()?;
     leader.sessions.get(&id, &grant)?;
     Ok(Json(Kept { cancelled: session.cancel.is_set() }))
 }

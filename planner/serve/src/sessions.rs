@@ -25,7 +25,7 @@ use crate::{
 };
 
 const MAX_SESSIONS: usize = 1024;
-/// So that one token cannot shut the others out.
+/// So that one token, or one Purpose, cannot shut the others out.
 const MAX_SESSIONS_PER_TOKEN: usize = 512;
 const MAX_HANDLES: usize = 64;
 
@@ -71,7 +71,8 @@ impl Sessions {
         if open.len() >= MAX_SESSIONS {
             return Err(too_many("clients at once", MAX_SESSIONS));
         }
-        if open.values().filter(|it| it.grant.hash == grant.hash).count() >= MAX_SESSIONS_PER_TOKEN
+        if open.values().filter(|it| it.grant.name() == grant.name()).count()
+            >= MAX_SESSIONS_PER_TOKEN
         {
             return Err(too_many("clients at once with one token", MAX_SESSIONS_PER_TOKEN));
         }
@@ -105,11 +106,17 @@ impl Sessions {
 
     /// Ends those whose client or token has gone. Returns whether none is left.
     pub fn reap(&self, leader: &Leader) -> bool {
+        let grants = HashMap::<_, _>::from_iter(
+            self.open.lock().values().map(|it| (it.grant.hash, it.grant.clone())),
+        );
+        let barred = HashSet::<_>::from_iter(
+            grants.into_values().filter(|it| !leader.still_admits(it)).map(|it| it.hash),
+        );
         let (mut open, mut closing) = (self.open.lock(), self.closing.lock());
         let over = |_: &String, session: &mut Arc<Session>| {
             leader.stopping.is_set()
                 || *session.deadline.lock() < Instant::now()
-                || leader.roll.read().admit(session.grant.hash).is_err()
+                || barred.contains(&session.grant.hash)
         };
         closing.retain(|thread| !thread.is_finished());
         for (_, session) in open.extract_if(over) {
@@ -133,7 +140,7 @@ impl Sessions {
 
 impl Session {
     pub fn call(&self) -> Call {
-        Call { caller: self.grant.name().to_owned(), cancel: self.cancel.clone() }
+        self.grant.call(self.cancel.clone())
     }
 
     pub fn last_for(&self, time: Duration) {

@@ -8,13 +8,14 @@ use std::{
 
 use entail_api::{
     Call, Period, Result,
-    verbs::{Flush, Repair, Scrub, Status, ask},
+    verbs::{CloseEpoch, Flush, Repair, Scrub, Status, ask},
 };
 use entail_wave::Cancel;
 use jiff::Timestamp;
 
 use crate::{leader::Leader, length};
 
+const TEND_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_hours(1);
 
 /// Spaces out tries that achieve nothing, since each may mount cartridges.
@@ -42,10 +43,13 @@ impl Backoff {
 }
 
 /// Flushing has a thread to itself, so that an order does not wait for a scrub.
-pub fn start(leader: &Arc<Leader>) -> [JoinHandle<()>; 2] {
+pub fn start(leader: &Arc<Leader>) -> [JoinHandle<()>; 3] {
     let [mut repairs, mut scrubs] =
         [Backoff { first_rest: length(leader.timing.repair_every), last: None }; 2];
     let flush = |leader: &Leader, call: &Call| {
+        if leader.service.has_open_epoch()? {
+            ask(&leader.service, &CloseEpoch {}, call)?;
+        }
         if ask(&leader.service, &Status {}, call)?.records_not_on_tape > 0 {
             leader.desk().ask(&Flush {}, call)?;
         }
@@ -80,6 +84,7 @@ pub fn start(leader: &Arc<Leader>) -> [JoinHandle<()>; 2] {
         Ok(())
     };
     [
+        every(leader, "leases", TEND_EVERY, Box::new(|leader, _| leader.service.tend())),
         every(leader, "flush", length(leader.timing.flush_every), Box::new(flush)),
         every(leader, "repair or scrub", length(leader.timing.repair_every), Box::new(mend)),
     ]
@@ -93,7 +98,8 @@ fn every(
     period: Duration,
     mut chore: Chore,
 ) -> JoinHandle<()> {
-    let call = Call { caller: "(planner)".to_owned(), cancel: leader.stopping.clone() };
+    let call =
+        Call { caller: "(planner)".to_owned(), cancel: leader.stopping.clone(), token: None };
     let (leader, mut last) = (leader.clone(), Instant::now());
     thread::spawn(move || {
         while !call.cancel.is_set() {

@@ -2,7 +2,12 @@
 
 use entail_api::{Call, Result, Version, certificate::Certificate, verbs::*};
 
-use crate::{Service, extract, history, redact, rescue, upkeep};
+use crate::{
+    Service,
+    agent::{ask, attest, calendar, governed, jobs, open, prospect, purposes, receipts},
+    derive::{promotion, recipes, tasks, transforms},
+    extract, history, redact, rescue, upkeep,
+};
 
 macro_rules! answers {
     ($($name:ident($verb:ident) -> $reply:ident in $module:ident;)*) => {
@@ -19,31 +24,31 @@ macro_rules! answers {
 }
 
 answers! {
-    collections(Collections) -> VersionList in history;
-    describe(Describe) -> Description in history;
+    collections(Collections) -> VersionList in governed;
+    describe(Describe) -> Description in governed;
     configure(Configure) -> Description in history;
-    versions(Versions) -> VersionList in history;
+    versions(Versions) -> VersionList in governed;
     open_branch(OpenBranch) -> Branch in history;
     close_branch(CloseBranch) -> Description in history;
     tag(Tag) -> Version in history;
     untag(Untag) -> Description in history;
     note(Note) -> Version in history;
     merge(Merge) -> Merged in history;
-    diff(Diff) -> Differences in history;
+    diff(Diff) -> Differences in governed;
     hold(Hold) -> Description in history;
     lift_hold(LiftHold) -> Description in history;
     gc(Gc) -> Collected in history;
     redact(Redact) -> Redaction in redact;
     redactions(Redactions) -> Orders in redact;
 
-    cut(MakeCut) -> Cut in extract;
-    freeze(Freeze) -> Extract in extract;
-    compose(Compose) -> Extracts in extract;
-    shape(AskShape) -> Shape in extract;
-    resolve_citation(Resolve) -> Extract in extract;
-    certificate(Certify) -> Certificate in extract;
+    cut(MakeCut) -> Cut in governed;
+    freeze(Freeze) -> Extract in governed;
+    compose(Compose) -> Extracts in governed;
+    shape(AskShape) -> Shape in governed;
+    resolve_citation(Resolve) -> Extract in governed;
+    certificate(Certify) -> Certificate in governed;
     extracts(ListExtracts) -> Extracts in extract;
-    release(Release) -> Extract in extract;
+    unpin(Unpin) -> Extract in extract;
 
     read_cost(Forecast) -> ReadCost in upkeep;
     status(Status) -> Safety in upkeep;
@@ -60,4 +65,51 @@ answers! {
     import(Import) -> CartridgeList in upkeep;
     export(Export) -> CartridgeList in upkeep;
     catch_up(CatchUp) -> Rescued in rescue;
+
+    set_board(SetBoard) -> Board in purposes;
+    request_purpose(RequestPurpose) -> Purpose in purposes;
+    approve_purpose(ApprovePurpose) -> Purpose in purposes;
+    purposes(ListPurposes) -> Governance in purposes;
+    mint(Mint) -> Minted in purposes;
+    attenuate(Attenuate) -> Minted in purposes;
+    revoke(Revoke) -> Revoked in purposes;
+    pledge(Pledge) -> Pledged in purposes;
+    declare_locus(DeclareLocus) -> Locus in purposes;
+    coverage(AskCoverage) -> Coverage in purposes;
+    capabilities(AskCapabilities) -> Capabilities in purposes;
+    ask(Ask) -> Assertion in ask;
+    enumerate(Enumerate) -> Listing in ask;
+
+    prospect(Prospect) -> Prospectus in prospect;
+    calendar(AskCalendar) -> Calendar in calendar;
+    offers(AskOffers) -> Offers in calendar;
+    intend(Intend) -> JobStatus in jobs;
+    intent_status(AskIntent) -> JobStatus in jobs;
+    withdraw_intent(WithdrawIntent) -> JobStatus in jobs;
+    realise(Realise) -> JobStatus in jobs;
+    job_status(AskJob) -> JobStatus in jobs;
+    open(Open) -> Page in open;
+    attach(Attach) -> JobStatus in jobs;
+    extend(Extend) -> Residency in jobs;
+    release(Release) -> Receipts in jobs;
+    cancel(CancelWork) -> Receipts in jobs;
+    localise(Localise) -> JobStatus in jobs;
+
+    receipts(ListReceipts) -> Receipts in receipts;
+    checkpoint(CloseEpoch) -> Checkpoints in receipts;
+    verify(Verify) -> Verification in receipts;
+    attest(Attest) -> FabricAttestation in attest;
+    challenge(Challenge) -> Challenged in attest;
+    forget(Forget) -> Forgotten in redact;
+
+    register_transform(RegisterTransform) -> Transform in transforms;
+    transforms(ListTransforms) -> Transforms in transforms;
+    derive(Derive) -> Derivation in recipes;
+    entail(Entail) -> Entailment in recipes;
+    pin(Pin) -> Derivation in recipes;
+    evict(Evict) -> Derivation in recipes;
+    promote(Promote) -> Promotion in promotion;
+    review(Review) -> Derivation in recipes;
+    open_task(OpenTask) -> Task in tasks;
+    task_status(AskTask) -> Task in tasks;
 }

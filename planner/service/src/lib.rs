@@ -7,9 +7,11 @@
 //! starts in [`answer`].
 
 pub mod admin;
+mod agent;
 mod answer;
 mod catalogue;
 mod commit;
+mod derive;
 mod errand;
 mod extract;
 mod history;
@@ -38,19 +40,19 @@ use std::{
 
 pub use catalogue::{Away, Cartridge, CartridgeState, Catalogue, JobState, Kind, Record};
 use entail_api::{
-    Call, Commit, CommitOptions, Known, Onto, Planner, Recall, Result, Selector, Sorted, Source,
-    Urgency, Version, failed,
+    Call, Commit, CommitOptions, Error, Known, Onto, Planner, Recall, Result, Selector, Sorted,
+    Source, Urgency, Version, failed, locus, verbs,
 };
 use entail_codec::{
     entry::{Entry, EntryPath},
     stripe::Code,
 };
-use entail_wave::{Node, RawEnd, RawReport, RawWave, Usage};
+use entail_wave::{Inlet, Node, RawEnd, RawReport, RawWave, Usage};
 pub use extract::{Member, Span, Spot};
 pub use jobs::Job;
 pub use model::rebuilding;
 use parking_lot::Mutex;
-pub use standing::Survey;
+pub use standing::{Room, Survey};
 pub use store::Store;
 
 #[derive(Clone, Debug)]
@@ -63,13 +65,17 @@ pub struct Settings {
     pub high_water: PathBuf,
 }
 
+/// After one of these, what is remembered of policies, extracts and cartridges may be wrong.
+const CHANGES_THE_VIEW: &str =
+    "configure unpin gc catch_up scrub repair repack mark_cartridge import export";
+
 /// Reaches the node. It is not called until a job needs one.
 pub type Connect = Box<dyn Fn() -> Result<Arc<dyn Node>> + Send + Sync>;
 /// Sees where the cartridges are, without taking the drives.
 pub type Surveyor = Box<dyn Fn() -> Result<Survey> + Send + Sync>;
 
 #[derive(Clone)]
-pub struct Service(Arc<Shared>);
+pub struct Service(Arc<Shared>, Call);
 
 struct Shared {
     store: Arc<Store>,
@@ -82,6 +88,7 @@ struct Shared {
     ordinals: Mutex<HashMap<String, u64>>,
     /// Held by whatever moves fragments, or changes what is live.
     upkeep: Mutex<()>,
+    agency: agent::Agency,
 }
 
 /// The node, and the two queues in front of it.
@@ -100,7 +107,21 @@ impl Service {
         surveyor: Option<Surveyor>,
     ) -> Self {
         let (link, turns, ordinals, upkeep) = Default::default();
-        Self(Arc::new(Shared { store, settings, connect, surveyor, link, turns, ordinals, upkeep }))
+        let agency = agent::Agency::new(&store);
+        Self(
+            Arc::new(Shared {
+                agency,
+                store,
+                settings,
+                connect,
+                surveyor,
+                link,
+                turns,
+                ordinals,
+                upkeep,
+            }),
+            Call { caller: "(home)".into(), ..Call::default() },
+        )
     }
 
     /// Clears up after the last service that wrote. No other that writes may be running.
@@ -116,8 +137,47 @@ impl Service {
             .try_for_each(|c| db.save_cartridge(&Cartridge { away: Some(Away::Vaulted), ..c }))
     }
 
+    /// The same planner, as one caller gets it: its listings and recalls are under that call's token.
+    pub fn under(&self, call: &Call) -> Self {
+        Self(self.0.clone(), call.clone())
+    }
+
+    fn for_owner(&self) -> Result<&Arc<Shared>> {
+        let refusal = || {
+            Error::refused(
+                "FORBIDDEN",
+                "a Purpose's token cannot write but by promote, or to a task's scratch",
+                &[],
+            )
+        };
+        self.1.token.is_none().then_some(&self.0).ok_or_else(refusal)
+    }
+
     pub fn store(&self) -> &Arc<Store> {
         &self.0.store
+    }
+
+    /// Does what is due though nobody has asked: leases run out, and intents and standing policies act.
+    pub fn tend(&self) -> Result<()> {
+        agent::tending::tend(&self.0)
+    }
+
+    /// Stops what it is doing unasked, and writes the meters.
+    pub fn rest(&self) {
+        agent::tending::rest(&self.0);
+    }
+
+    /// Whether any receipt is waiting for a checkpoint.
+    pub fn has_open_epoch(&self) -> Result<bool> {
+        Ok(!self.0.agency.ledger.book().unsealed.all()?.is_empty())
+    }
+
+    /// The Purpose of a call's token, if that is good now. It is not metered.
+    pub fn purpose_of(&self, call: &Call) -> Result<String> {
+        let principal = agent::Principal::of(&self.0, call)?;
+        principal
+            .demand_standing(&mut self.0.agency.ledger.book())
+            .map(|()| principal.purpose.clone())
     }
 
     /// Has every cartridge put away, and says what the node has used since the last call.
@@ -164,6 +224,14 @@ impl Shared {
             Source::Extract(citation) => {
                 extract::entries(&self.store, citation, selector.roots(), from)?
             }
+            Source::Derived(id) => {
+                let (version, all) = derive::Product::entries(self, id)?;
+                let from = from.clone();
+                (
+                    version,
+                    Box::new(all.filter(move |entry| entry.path >= from).map(Ok)) as Sorted<Entry>,
+                )
+            }
         };
         let selector = selector.clone();
         let wanted =
@@ -179,7 +247,14 @@ impl Shared {
 
 impl Planner for Service {
     fn entries(&self, source: &Source, selector: &Selector) -> Result<(Version, Sorted<Entry>)> {
-        if self.0.is_old_copy()? {
+        if self.1.token.is_some() {
+            return agent::stream::entries(
+                &self.0,
+                &agent::admit(&self.0, &self.1, "enumerate")?,
+                source,
+                selector,
+            );
+        } else if self.0.is_old_copy()? {
             tracing::warn!(
                 "this catalogue is an old copy, and may be wrong; run 'entail catch-up'"
             );
@@ -188,19 +263,28 @@ impl Planner for Service {
     }
 
     fn known(&self, onto: &Onto, under: &EntryPath, from: &EntryPath) -> Result<Sorted<Known>> {
-        commit::known(&self.0, onto, under, from)
+        commit::known(self.for_owner()?, onto, under, from)
     }
 
     fn begin(&self, onto: &Onto, options: CommitOptions, call: &Call) -> Result<Box<dyn Commit>> {
-        Ok(Box::new(commit::Draft::begin(self.0.clone(), onto, options, call)?))
+        Ok(Box::new(commit::Draft::begin(self.for_owner()?.clone(), onto, options, call)?))
     }
 
-    fn recall(&self, urgency: Urgency) -> Result<Box<dyn Recall>> {
-        Ok(Box::new(recall::Session::new(self.0.clone(), urgency).patient()))
+    fn recall(&self, source: &Source, urgency: Urgency) -> Result<Box<dyn Recall>> {
+        let principal = agent::admit(&self.0, &self.1, "realise")?;
+        Ok(Box::new(agent::stream::Streaming::new(&self.0, principal, source, urgency)?))
+    }
+
+    fn locus(&self, step: locus::Step) -> Result<locus::Reply> {
+        derive::builds::step(self.for_owner()?, step)
+    }
+
+    fn upload_output(&self, run: u64, objects: Vec<u32>) -> Result<Inlet> {
+        derive::builds::upload(self.for_owner()?, run, objects)
     }
 
     fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport> {
-        upkeep::raw(&self.0, wave, end, call)
+        upkeep::raw(self.for_owner()?, wave, end, call)
     }
 
     fn call(
@@ -209,6 +293,12 @@ impl Planner for Service {
         request: serde_json::Value,
         call: &Call,
     ) -> Result<serde_json::Value> {
-        entail_api::verbs::dispatch(self, verb, request, call)
+        let call = &Call { token: call.token.clone().or(self.1.token.clone()), ..call.clone() };
+        agent::admit(&self.0, call, verb)?;
+        let reply = verbs::dispatch(self, verb, request, call);
+        if CHANGES_THE_VIEW.split(' ').any(|own| own == verb) {
+            self.0.agency.forget();
+        }
+        reply
     }
 }

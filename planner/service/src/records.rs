@@ -1,20 +1,22 @@
 //! The kinds of [record](crate::catalogue::Record). `docs/format.md` lists those that go to tape.
 
 use entail_api::{
-    Period, Policy,
+    Citation, Period, Policy,
     certificate::{CutMember, Statement},
+    receipt::Checkpoint,
+    verbs::Program,
 };
 use entail_codec::{
     VersionId,
     keys::LeafSet,
-    order::SignedOrder,
+    order::{Hash, SignedOrder},
     root::{Root, Run},
     sign::Signature,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::catalogue::Kind;
+use crate::{agent::Sealed, catalogue::Kind};
 
 macro_rules! kinds {
     ($($record:ty: $kind:literal, $rides:literal;)*) => {$(
@@ -39,6 +41,9 @@ kinds! {
     ExtractRecord: "extract", false;
     ReleaseRecord: "release", true;
     OrderRecord: "order", true;
+    CheckpointRecord: "checkpoint", true;
+    TransformRecord: "transform", true;
+    ClosureRecord: "closure", true;
 }
 
 /// A version. Its number is only where to look first, since a rescue may have given it another.
@@ -129,4 +134,31 @@ pub struct OrderRecord {
     pub files: LeafSet,
     /// Until then, a node that could not be told may hold some of its keys.
     pub leased_until: Timestamp,
+}
+
+/// Named by the hash of its head.
+#[derive(Serialize, Deserialize)]
+pub struct CheckpointRecord {
+    pub checkpoint: Checkpoint,
+    /// The id and the commitment of each, in order.
+    pub receipts: Vec<(String, Hash)>,
+}
+
+/// Named by its id.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TransformRecord {
+    pub image: Citation,
+    pub script: Option<Sealed<String>>,
+    pub program: Program,
+    /// A Purpose.
+    pub registered_by: String,
+    pub approved_by: Vec<String>,
+}
+
+/// The entries that promoted files are made from: those of all, and those of each group. A file's label
+/// `derived_from` is this record's name, a `/`, and its group.
+#[derive(Serialize, Deserialize)]
+pub struct ClosureRecord {
+    pub common: LeafSet,
+    pub groups: Vec<LeafSet>,
 }

@@ -8,7 +8,7 @@ use entail_codec::{block::BlockSize, stripe::Coefficient};
 use entail_policy::{Action, CartridgeId, Chosen, Extent, Lane, Plant, RequestId, WaveId};
 use entail_wave::{
     Barcode, Cancel, Download, Fragment, Inventory, Node, Piece, ReadReport, ReadStep, ReadWave,
-    Target, Term, Usage, Volume, WriteReport, WriteWave,
+    Shelved, Target, Term, Usage, Volume, WriteReport, WriteWave,
 };
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -32,6 +32,8 @@ pub struct Read {
     pub pieces: Vec<Piece>,
     /// As in [`Target::bytes`].
     pub bytes: Option<Range<u32>>,
+    /// As in [`Target::shelf`].
+    pub shelf: Option<Shelved>,
     pub options: Vec<Vec<Source>>,
 }
 
@@ -45,6 +47,32 @@ pub struct Ran {
     pub wave: Arc<ReadWave>,
     pub report: ReadReport,
     pub targets: Vec<(usize, Chosen)>,
+}
+
+impl Ran {
+    /// This request's share of the time that each cartridge took, and the bytes that it wanted there.
+    pub fn drive_seconds(&self) -> Vec<(Barcode, f64, u64)> {
+        let mut moved = HashMap::<usize, u64>::new();
+        for target in self.targets.iter().map(|(number, _)| &self.wave.targets[*number]) {
+            let ranges =
+                target.pieces.iter().map(|it| it.start..it.end()).chain(target.bytes.clone());
+            let bytes: u64 = ranges.map(|range| range.len() as u64).sum();
+            target
+                .terms
+                .iter()
+                .for_each(|term| *moved.entry(term.fragment.volume).or_default() += bytes);
+        }
+        let users = |targets: &mut dyn Iterator<Item = &Target>| {
+            targets.flat_map(|target| &target.terms).counts_by(|term| term.fragment.volume)
+        };
+        let own = users(&mut self.targets.iter().map(|(number, _)| &self.wave.targets[*number]));
+        let all = users(&mut self.wave.targets.iter());
+        let share = |(volume, seconds): &(usize, f64)| {
+            let share = *own.get(volume)? as f64 / all[volume] as f64;
+            Some((self.wave.volumes[*volume].barcode.clone(), seconds * share, moved[volume]))
+        };
+        self.report.drive_seconds.iter().filter_map(share).collect()
+    }
 }
 
 enum Event {
@@ -263,7 +291,13 @@ impl State {
                 }
             };
             let terms = read.options[chosen.option].iter().map(term).collect();
-            wave.targets.push(Target { stream, terms, pieces: read.pieces, bytes: read.bytes });
+            wave.targets.push(Target {
+                stream,
+                terms,
+                pieces: read.pieces,
+                bytes: read.bytes,
+                shelf: read.shelf,
+            });
         }
         Gathered { wave, chosen, downloads }
     }
@@ -312,7 +346,8 @@ impl Ticket {
             let priced =
                 reads.iter().map(|read| state.price(read, self.scheduler.block_size)).collect();
             // Rebuilt bytes stay in the stage, which has room for those of one wave.
-            let alone = ordered || reads.iter().any(|read| read.bytes.is_some());
+            let alone =
+                ordered || reads.iter().any(|read| read.bytes.is_some() && read.shelf.is_none());
             state.policy.read(now_s, self.id, lane, priced, alone);
             let request = state.requests.get_mut(&self.id).expect("only its drop removes it");
             request.reads = reads.into_iter().map(Some).collect();

@@ -15,9 +15,25 @@ pub struct Survey {
     pub places: BTreeMap<Barcode, (Place, String)>,
     /// `None` if there is only the one that was surveyed, whatever its name has been.
     pub libraries_up: Option<Vec<String>>,
+    pub rooms: Vec<Room>,
     pub drives: usize,
     /// Whether every library is known to be simulated.
     pub simulated: bool,
+}
+
+/// A library, whose node has a shelf.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Room {
+    pub library: String,
+    pub site: String,
+    #[serde(skip)]
+    pub up: bool,
+}
+
+impl PartialEq for Room {
+    fn eq(&self, other: &Self) -> bool {
+        self.library == other.library
+    }
 }
 
 impl From<&Inventory> for Survey {
@@ -31,6 +47,13 @@ impl From<&Inventory> for Survey {
             libraries_up: Some(
                 libraries().filter(|l| l.cartridges.is_some()).map(|l| l.name.clone()).collect(),
             ),
+            rooms: libraries()
+                .map(|l| Room {
+                    library: l.name.clone(),
+                    site: l.site.clone(),
+                    up: l.cartridges.is_some(),
+                })
+                .collect(),
             drives: inventory.drives,
             simulated: libraries().count() > 0 && libraries().all(|library| library.simulated),
         }
@@ -50,6 +73,7 @@ impl Survey {
     }
 }
 
+#[derive(Clone)]
 pub struct Standing {
     pub survey: Survey,
     pub cartridges: BTreeMap<Barcode, Cartridge>,

@@ -100,9 +100,14 @@ impl Exclusion {
         self.turns().is_empty()
     }
 
-    /// Makes every turn that has started fail.
-    pub fn overrule(&self) {
-        self.turns().iter().for_each(Cancel::set);
+    /// Makes every turn that has started in some collections fail.
+    pub fn overrule(&self, collections: &[String]) {
+        let state = self.turns.state.lock();
+        state
+            .taken
+            .iter()
+            .filter(|((of, _), _)| collections.contains(of))
+            .for_each(|(_, turn)| turn.set());
     }
 }
 

@@ -162,6 +162,18 @@ impl Selector {
         Ok(self.and(other.filter))
     }
 
+    /// One that has no sample and no span.
+    pub fn plain(text: &str) -> Result<Self> {
+        let selector = Some(text.parse::<Self>()?).filter(Self::is_plain);
+        selector
+            .ok_or_else(|| failed("a span or a sample is only for an extract; see 'entail freeze'"))
+    }
+
+    /// What both pick. `other` must be plain.
+    pub fn confined(self, other: &Self) -> Self {
+        self.and(other.filter.clone())
+    }
+
     pub fn is_everything(&self) -> bool {
         matches!(self.filter, Filter::All) && self.is_plain()
     }

@@ -90,7 +90,7 @@ requests! {
     }
 
     /// Let an extract's content be collected, once no version needs it
-    pub struct Release {
+    pub struct Unpin {
         pub citation: Citation,
     }
 }
@@ -101,6 +101,17 @@ pub(super) fn only_collection(versions: &[VersionRef]) -> Option<&CollectionName
 }
 
 impl Freeze {
+    /// For 30 days.
+    pub fn all_of(version: VersionRef) -> Self {
+        Self {
+            versions: vec![version],
+            cut: None,
+            pick: Pick::default(),
+            class: Class::Run,
+            repack: false,
+        }
+    }
+
     pub(super) fn collection(&self) -> Option<&CollectionName> {
         only_collection(&self.versions).filter(|_| self.cut.is_none())
     }
@@ -138,7 +149,7 @@ replies! {
         pub citation: Citation,
         pub state: ExtractState,
         pub statement: Statement,
-        /// Absent once anything that it could name has been withdrawn.
+        /// Absent for a Purpose, and once anything that it could name has been withdrawn.
         pub selector: Option<String>,
         pub withdrawn: u64,
         #[schema(value_type = String)]

@@ -1,11 +1,21 @@
 //! Every request that is neither an archive nor a recall. A request's doc comment is its help, on the
 //! command line and in the API's description.
 
+mod derivations;
+mod evidence;
 mod extracts;
+mod jobs;
+mod purposes;
+mod questions;
 mod upkeep;
 mod versions;
 
+pub use derivations::*;
+pub use evidence::*;
 pub use extracts::*;
+pub use jobs::*;
+pub use purposes::*;
+pub use questions::*;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 pub use upkeep::*;
@@ -64,27 +74,35 @@ pub fn ask<V: Verb>(planner: &dyn Planner, verb: &V, call: &Call) -> Result<V::R
     serde_json::from_value(reply).map_err(|error| failed(format!("the planner's reply: {error}")))
 }
 
-macro_rules! verbs {
+/// Makes requests verbs, and an `each_verb` that visits them.
+#[macro_export]
+macro_rules! declare_verbs {
     ($($name:ident($verb:ident) -> $reply:ty, $right:ident, $looks:literal, |$it:pat_param| $of:expr;)*) => {
-        $(impl Verb for $verb {
+        $(impl $crate::verbs::Verb for $verb {
             const NAME: &'static str = stringify!($name);
-            const RIGHT: Right = Right::$right;
+            const RIGHT: $crate::verbs::Right = $crate::verbs::Right::$right;
             const ONLY_LOOKS: bool = $looks;
             type Reply = $reply;
 
-            fn collection(&self) -> Option<&CollectionName> {
+            fn collection(&self) -> Option<&$crate::CollectionName> {
                 let $it = self;
                 $of
             }
         })*
 
+        pub fn each_verb(visitor: &mut impl $crate::verbs::Visitor) {
+            $(visitor.visit::<$verb>();)*
+        }
+    };
+}
+
+macro_rules! verbs {
+    ($($name:ident($verb:ident) -> $reply:ty, $right:ident, $looks:literal, |$it:pat_param| $of:expr;)*) => {
+        declare_verbs! { $($name($verb) -> $reply, $right, $looks, |$it| $of;)* }
+
         /// What a planner does for each verb.
         pub trait Answer {
             $(fn $name(&self, verb: $verb, call: &Call) -> Result<$reply>;)*
-        }
-
-        pub fn each_verb(visitor: &mut impl Visitor) {
-            $(visitor.visit::<$verb>();)*
         }
 
         pub fn dispatch(to: &dyn Answer, verb: &str, request: Value, call: &Call) -> Result<Value> {
@@ -126,7 +144,7 @@ verbs! {
     resolve_citation(Resolve) -> Extract, Read, true, |_| None;
     certificate(Certify) -> Certificate, Read, true, |_| None;
     extracts(ListExtracts) -> Extracts, Read, true, |it| Some(&it.collection);
-    release(Release) -> Extract, Destroy, false, |_| None;
+    unpin(Unpin) -> Extract, Destroy, false, |_| None;
 
     status(Status) -> Safety, Read, true, |_| None;
     locate(Where) -> Whereabouts, Read, true, |it| it.source.collection();
@@ -142,6 +160,77 @@ verbs! {
     label_cartridges(Relabel) -> CartridgeList, Destroy, false, |_| None;
     import(Import) -> CartridgeList, Operate, false, |_| None;
     export(Export) -> CartridgeList, Operate, false, |_| None;
+
+    set_board(SetBoard) -> Board, Operate, false, |_| None;
+    request_purpose(RequestPurpose) -> Purpose, Read, false, |_| None;
+    approve_purpose(ApprovePurpose) -> Purpose, Read, false, |_| None;
+    purposes(ListPurposes) -> Governance, Read, true, |_| None;
+    mint(Mint) -> Minted, Operate, false, |_| None;
+    attenuate(Attenuate) -> Minted, Read, true, |_| None;
+    revoke(Revoke) -> Revoked, Operate, false, |_| None;
+    pledge(Pledge) -> Pledged, Operate, false, |_| None;
+    declare_locus(DeclareLocus) -> Locus, Operate, false, |_| None;
+    coverage(AskCoverage) -> Coverage, Read, true, |_| None;
+    capabilities(AskCapabilities) -> Capabilities, Read, true, |_| None;
+    ask(Ask) -> Assertion, Read, false, |it| only_collection(&it.versions);
+    enumerate(Enumerate) -> Listing, Read, false, |_| None;
+
+    prospect(Prospect) -> Prospectus, Read, true, |_| None;
+    calendar(AskCalendar) -> Calendar, Read, true, |_| None;
+    offers(AskOffers) -> Offers, Read, true, |_| None;
+    intend(Intend) -> JobStatus, Read, false, |_| None;
+    intent_status(AskIntent) -> JobStatus, Read, false, |_| None;
+    withdraw_intent(WithdrawIntent) -> JobStatus, Read, false, |_| None;
+    realise(Realise) -> JobStatus, Read, false, |_| None;
+    job_status(AskJob) -> JobStatus, Read, false, |_| None;
+    open(Open) -> Page, Read, false, |_| None;
+    attach(Attach) -> JobStatus, Read, false, |_| None;
+    extend(Extend) -> Residency, Read, false, |_| None;
+    release(Release) -> Receipts, Read, false, |_| None;
+    cancel(CancelWork) -> Receipts, Read, false, |_| None;
+    localise(Localise) -> JobStatus, Operate, false, |_| None;
+
+    receipts(ListReceipts) -> Receipts, Read, true, |_| None;
+    checkpoint(CloseEpoch) -> Checkpoints, Operate, false, |_| None;
+    verify(Verify) -> Verification, Read, true, |_| None;
+    attest(Attest) -> FabricAttestation, Read, true, |_| None;
+    challenge(Challenge) -> Challenged, Operate, false, |_| None;
+    forget(Forget) -> Forgotten, Destroy, false, |_| None;
+
+    register_transform(RegisterTransform) -> Transform, Write, false, |_| None;
+    transforms(ListTransforms) -> Transforms, Read, true, |_| None;
+    derive(Derive) -> Derivation, Write, false, |_| None;
+    entail(Entail) -> Entailment, Read, true, |_| None;
+    pin(Pin) -> Derivation, Write, false, |_| None;
+    evict(Evict) -> Derivation, Destroy, false, |_| None;
+    promote(Promote) -> Promotion, Write, false, |_| None;
+    review(Review) -> Derivation, Operate, false, |_| None;
+    open_task(OpenTask) -> Task, Write, false, |_| None;
+    task_status(AskTask) -> Task, Read, false, |_| None;
+}
+
+/// All that a Purpose's token may call, and of those what is a Purpose's everyday work. That has receipts
+/// and meters, and stays out of the operators' log.
+const FOR_AGENTS: &str = "collections describe versions diff cut freeze compose shape resolve_citation \
+    certificate request_purpose revoke localise challenge register_transform evict promote";
+const WORK: &str = "capabilities attenuate coverage ask enumerate prospect calendar offers intend \
+    intent_status withdraw_intent realise job_status open attach extend release cancel receipts verify \
+    attest transforms derive entail pin open_task task_status";
+
+pub fn agents_verbs() -> impl Iterator<Item = &'static str> {
+    FOR_AGENTS.split(' ').chain(WORK.split(' '))
+}
+
+pub fn is_for_agents(verb: &str) -> bool {
+    agents_verbs().any(|own| own == verb)
+}
+
+pub fn is_everyday_work(verb: &str) -> bool {
+    WORK.split(' ').any(|own| own == verb)
+}
+
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    text.parse::<bytesize::ByteSize>().map(|size| size.0)
 }
 
 /// Gives a request the traits that it needs.
@@ -152,7 +241,7 @@ macro_rules! requests {
         $request
     )*};
 }
-use requests;
+pub(crate) use requests;
 
 macro_rules! replies {
     ($($reply:item)*) => {$(

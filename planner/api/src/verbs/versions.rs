@@ -49,6 +49,24 @@ requests! {
         /// Store identical files once even if their consent units differ
         #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
         pub share_across_units: Option<bool>,
+        /// The sites at which a Purpose may have it decrypted. With no value, any
+        #[arg(long, value_name = "SITE", num_args = 0.., value_delimiter = ',')]
+        pub loci: Option<Vec<String>>,
+        /// Such a site must be in one of these. With no value, in any
+        #[arg(long, value_name = "TAG", num_args = 0.., value_delimiter = ',')]
+        pub jurisdictions: Option<Vec<String>>,
+        /// Give no Purpose its files or their names, but only answers and checked outputs
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        pub compute_only: Option<bool>,
+        /// Whose Purposes may use its catalogue
+        #[arg(long)]
+        pub visibility: Option<crate::Visibility>,
+        /// The institutions that keep it
+        #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',')]
+        pub custodians: Option<Vec<Name>>,
+        /// The fewest consent units that an answer to a Purpose may be about
+        #[arg(long, value_name = "N")]
+        pub min_cell: Option<u32>,
     }
 
     /// List the versions of a collection
@@ -229,6 +247,8 @@ replies! {
         pub from: Option<u64>,
         pub to: u64,
         pub changes: Vec<Difference>,
+        /// For a Purpose: how many more files in its scope differ, rounded down. It has not seen them.
+        pub unlisted: u64,
         /// If there may be more.
         pub next: Option<PathText>,
     }
@@ -297,5 +317,14 @@ replies! {
         pub expired_versions: u64,
         pub versions: Vec<u64>,
         pub extracts: Vec<Citation>,
+        /// For each other collection, how many files that were promoted from these go too.
+        pub promoted: std::collections::BTreeMap<String, u64>,
+    }
+}
+
+impl Differences {
+    /// With none yet.
+    pub fn between(from: Option<u64>, to: u64) -> Self {
+        Self { from, to, changes: Vec::new(), unlisted: 0, next: None }
     }
 }

@@ -99,6 +99,9 @@ fn a_new_epoch_frees_the_stage_and_fences_the_old_planner_for_good() {
     let mut rig = Rig::new("A", 60, 8);
     let (write, _) = rig.plan(&[&[3 * MIB]], &["A00001L9"]);
     let (old, tiles) = (rig.client(0, Role::Planner, 1), Vec::from_iter(write.tiles().copied()));
+    while rig.health(0).running_waves > 0 {
+        std::thread::yield_now();
+    }
     submit(&old, "offer", &Work::Offer(tiles)).unwrap();
     assert_eq!((rig.health(0).stage_used_tiles, rig.health(0).running_waves), (4, 1));
     rig.client(0, Role::Planner, 2).send::<Value>("PUT", "/v1/epoch", &()).unwrap();
@@ -169,6 +172,7 @@ fn an_unsound_wave_is_refused_or_fails_and_the_node_carries_on() {
     let scrub = entail_wave::ScrubMount {
         volume: stored.volumes[0].clone(),
         fragments: vec![(stored.fragment(0), [0; 32])],
+        challenges: vec![],
     };
     let tiles = write.tiles().copied().collect();
     let sound = [

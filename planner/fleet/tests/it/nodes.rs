@@ -21,6 +21,7 @@ fn a_stripe_crosses_three_nodes_and_reads_back_in_order_with_none_of_it_through_
     let scrub = |member: usize| ScrubMount {
         volume: stored.volumes[member].clone(),
         fragments: vec![(stored.fragment(member), stored.stripe.digests[member])],
+        challenges: vec![],
     };
     let scrubbed = rig.fleet.scrub((0..3).map(scrub).collect());
     assert!(scrubbed.iter().all(|one| one.verdicts == [Some(Ok(()))]), "{scrubbed:?}");
@@ -64,6 +65,7 @@ fn with_a_node_cut_off_the_others_decode_and_rebuild_what_it_has() {
             terms: stored.terms(0, &[2, 3]),
             pieces: vec![],
             bytes: Some(bytes),
+            shelf: None,
         };
         let (report, _) = rig.read(stored.wave(vec![target], false));
         left = report.missed.first().map(|missed| missed.range.start..end);

@@ -268,7 +268,7 @@ impl Rig {
             window: 0..u64::MAX,
         };
         let pieces = stored.parts[xorb].iter().map(piece).collect();
-        Target { stream: 0, terms: stored.terms(xorb, members), pieces, bytes: None }
+        Target { stream: 0, terms: stored.terms(xorb, members), pieces, bytes: None, shelf: None }
     }
 
     /// One wave, and the frames that it gave.

@@ -28,6 +28,7 @@ use sqlx::{
 const MIGRATIONS: &[(&str, &str)] = &[
     ("catalogue", include_str!("../../migrations/0001_catalogue.sql")),
     ("service", include_str!("../../migrations/0002_service.sql")),
+    ("ledger", include_str!("../../migrations/0003_ledger.sql")),
 ];
 /// The collation makes text sort by its bytes, as SQLite's does.
 const FOR_POSTGRESQL: [(&str, &str); 3] =

@@ -78,6 +78,10 @@ impl Catalogue {
                 return Err(failed(format!("it is damaged: {verdict}")));
             }
             db.archive()?;
+            // It has forgotten what has been seen and revoked since, so Purposes need new tokens.
+            let body = Some(jiff::Timestamp::now().as_microsecond().to_string());
+            let (name, owner) = Default::default();
+            db.write_ledger(&[super::LedgerRow { kind: "restored", name, owner, body }])?;
             db.all("DELETE FROM files RETURNING name, body", args![])
         })
     }

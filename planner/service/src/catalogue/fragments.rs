@@ -43,6 +43,11 @@ impl Db<'_> {
         Ok(rows.into_iter().map(|(stripe, member)| (stripe, member as usize)).collect())
     }
 
+    /// Whether a rescue has left any fragment on no known cartridge.
+    pub fn has_unplaced(&mut self) -> Result<bool> {
+        Ok(!self.members_on(&Barcode(String::new()), false)?.is_empty())
+    }
+
     /// For each drive that wrote to a cartridge.
     pub fn fragments_on(&mut self, barcode: &Barcode) -> Result<Vec<Written>> {
         let sql = "SELECT drive, count(*), count(damage) FROM fragments WHERE barcode = $1 GROUP BY drive";

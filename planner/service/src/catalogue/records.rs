@@ -84,6 +84,15 @@ impl Db<'_> {
         })
     }
 
+    /// Each with its collection and its name.
+    pub fn named_records<T: Kind>(&mut self) -> Result<Vec<(String, String, T)>> {
+        let sql = "SELECT collection, name, body FROM records WHERE kind = $1 AND body <> 'null'";
+        let read = |(collection, name, body): (_, _, String)| {
+            Ok((collection, name, serde_json::from_str(&body).map_err(damaged)?))
+        };
+        self.all(sql, args![T::KIND])?.into_iter().map(read).collect()
+    }
+
     /// Sets a record or, with `None`, removes it.
     pub fn put<T: Kind>(&mut self, collection: &str, name: &str, body: Option<&T>) -> Result<()> {
         let sql = "SELECT time FROM records WHERE collection = $1 AND kind = $2 AND name = $3";

@@ -40,6 +40,7 @@ use parking_lot::Mutex;
 use crate::{
     Shared,
     catalogue::{Owner, Stored},
+    derive::promotion,
     history, rescue,
     runs::CHECKPOINT,
     store::seal,
@@ -214,6 +215,11 @@ impl Commit for Draft {
         let (Some((first, _)), Some((last, _))) = (changes.first(), changes.last()) else {
             return Ok(());
         };
+        promotion::demand_living(
+            &self.shared.store,
+            self.collection(),
+            changes.iter().map(|(entry, _)| entry),
+        )?;
         let repeated =
             self.bounds.lock().insert(batch, (first.path.clone(), last.path.clone())).is_some();
         if repeated || batch > u32::MAX.into() || !changes.is_sorted_by(|a, b| a.0.path < b.0.path)

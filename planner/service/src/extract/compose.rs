@@ -101,7 +101,15 @@ pub fn compose(shared: &Arc<Shared>, verb: Compose, call: &Call) -> Result<Extra
     }
     let components = Frozen::find(&shared.store, &verb.inputs[0])?.components;
     let turns = take_turns(shared, &components.collections(), call)?;
-    let texts = texts(&verb);
+    let mut texts = texts(&verb);
+    // What is left of the inputs is another thing after each withdrawal.
+    let mut lost =
+        verb.inputs.iter().map(|citation| Frozen::find(&shared.store, citation)?.describe());
+    let lost = lost.fold_ok(0, |sum, input| sum + input.withdrawn)?;
+    texts
+        .iter_mut()
+        .filter(|_| lost > 0 && verb.seed.is_none())
+        .for_each(|text| *text += &format!(" less {lost}"));
     let made = texts.iter().map(|text| made_before(shared, &components, verb.class, text, call));
     let made = made.collect::<Result<Vec<_>>>()?;
     if made.iter().all(Option::is_some) {
@@ -134,7 +142,7 @@ pub fn compose(shared: &Arc<Shared>, verb: Compose, call: &Call) -> Result<Extra
     }
     let (drawn_from, mut builders) = (verb.seed.map(|_| items.len() as u64), Vec::new());
     for items in apply(&verb, items) {
-        let mut builder = Builder::new(shared, &components);
+        let mut builder = Builder::new(shared, &components, call);
         builder.add_all(items.into_iter().map(|item| (item.path, item.spot)).collect())?;
         builder.check_packing(drawn_from, verb.repack, call)?;
         builders.push(builder);

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     Shared,
+    agent::{coverage::Tally, governed},
     catalogue::Record,
     errand::Errand,
     history,
@@ -97,10 +98,12 @@ pub struct Builder<'a> {
     bytes: u64,
     /// For each version.
     ranges: Vec<Ranges>,
+    /// For a Purpose.
+    tally: Option<Tally>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(shared: &'a Arc<Shared>, components: &'a Components) -> Self {
+    pub fn new(shared: &'a Arc<Shared>, components: &'a Components, call: &Call) -> Self {
         let ranges = components.versions.iter().map(|_| Ranges::default()).collect();
         Self {
             shared,
@@ -111,11 +114,13 @@ impl<'a> Builder<'a> {
             entries: 0,
             bytes: 0,
             ranges,
+            tally: call.token.as_ref().map(|_| Tally::default()),
         }
     }
 
     /// In the order of the extract's paths.
     fn add(&mut self, spot: Spot, held: Held) {
+        self.tally.iter_mut().for_each(|tally| _ = self.components.count(&spot, &held, tally));
         let (entry, present) = self.components.leaf(&spot, held);
         self.ranges[usize::from(spot.version)]
             .add(entry.content().map_or(&[], |content| &content.parts));
@@ -147,15 +152,22 @@ impl<'a> Builder<'a> {
     /// Refuses what would pin too much, or with `repack` puts that right. A sample gives the number of
     /// entries that it was drawn from.
     pub fn check_packing(&self, drawn_from: Option<u64>, repack: bool, call: &Call) -> Result<()> {
-        if self.entries == 0 {
+        if self.entries == 0 && self.tally.is_none() {
             return Err(failed("the selection is empty, so there is nothing to freeze"));
         }
         let all = Ranges(self.ranges.iter().flat_map(|ranges| ranges.0.clone()).collect());
-        match Footprint::of(&self.shared.store, &all)?
-            .objection(drawn_from.map(|from| (self.entries, from)))
-        {
-            Some(_) if repack => upkeep::regroup(self.shared, &all, call),
-            objection => objection.map_or(Ok(()), Err),
+        let objection = Footprint::of(&self.shared.store, &all)?
+            .objection(drawn_from.map(|from| (self.entries, from)));
+        match (objection, &self.tally) {
+            (objection, Some(tally)) => governed::may_freeze(
+                self.shared,
+                call,
+                tally,
+                &self.components.collections(),
+                objection,
+            ),
+            (Some(_), None) if repack => upkeep::regroup(self.shared, &all, call),
+            (objection, None) => objection.map_or(Ok(()), Err),
         }
     }
 
@@ -295,11 +307,17 @@ fn hash_spans(shared: &Arc<Shared>, spans: &[Entry]) -> Result<Vec<[u8; 32]>> {
 }
 
 /// Returns the number of entries that a sample was drawn from.
-fn select(builder: &mut Builder<'_>, selector: &Selector) -> Result<Option<u64>> {
+fn select(
+    builder: &mut Builder<'_>,
+    selector: &Selector,
+    scope: Option<&Selector>,
+) -> Result<Option<u64>> {
     let (shared, components) = (builder.shared, builder.components);
     let quarantine = Provenance::Quarantined;
     let lets_in = selector.asks_for(Label::Class, quarantine.as_ref());
     let (mut spots, mut sample, mut drawn_from) = (Vec::new(), BinaryHeap::new(), 0);
+    // A Purpose is not told which, since that would say what files there are.
+    let no_span = |why: String| failed(scope.map_or(&*why, |_| "some span is not within a file"));
     let (mut spans, mut spanned) = (Vec::<(Spot, Range<u64>, _)>::new(), Vec::new());
     for (stored, version) in components.versions.iter().zip(0..) {
         let roots = selector.roots();
@@ -309,6 +327,7 @@ fn select(builder: &mut Builder<'_>, selector: &Selector) -> Result<Option<u64>>
                 (Spot { version, run: run as u16, start: held.start, span: None }, &held.entry);
             let is_content = matches!(entry.kind, Kind::File(_) | Kind::Symlink(_));
             if !is_content
+                || scope.is_some_and(|scope| !scope.matches(entry))
                 || !lets_in && entry.labels.get(Label::Class) == Some(quarantine.as_ref())
             {
                 continue;
@@ -316,7 +335,7 @@ fn select(builder: &mut Builder<'_>, selector: &Selector) -> Result<Option<u64>>
             for bytes in selector.spans.get(&entry.path).into_iter().flatten() {
                 let Some(content) = entry.content().filter(|content| bytes.end <= content.size)
                 else {
-                    return Err(failed(format!(
+                    return Err(no_span(format!(
                         "{} is not a file of {} bytes or more",
                         entry.path, bytes.end
                     )));
@@ -347,7 +366,7 @@ fn select(builder: &mut Builder<'_>, selector: &Selector) -> Result<Option<u64>>
     }
     let found: std::collections::BTreeSet<_> = spanned.iter().map(|span| &span.path).collect();
     if let Some(path) = selector.spans.keys().find(|path| !found.contains(path)) {
-        return Err(failed(format!(
+        return Err(no_span(format!(
             "there is no file {path} to take a span of, or it is in quarantine"
         )));
     }
@@ -368,7 +387,13 @@ fn select(builder: &mut Builder<'_>, selector: &Selector) -> Result<Option<u64>>
     builder.add_all(spots).map(|()| selector.sample.map(|_| drawn_from))
 }
 
-pub fn freeze(shared: &Arc<Shared>, verb: Freeze, call: &Call) -> Result<Extract> {
+/// With a `scope`, nothing outside that exists.
+pub fn freeze(
+    shared: &Arc<Shared>,
+    verb: Freeze,
+    scope: Option<&Selector>,
+    call: &Call,
+) -> Result<Extract> {
     let (store, selector) = (&shared.store, verb.pick.selector()?);
     let versions = match verb.cut {
         None => verb.versions,
@@ -390,13 +415,13 @@ pub fn freeze(shared: &Arc<Shared>, verb: Freeze, call: &Call) -> Result<Extract
         }
     };
     let (cut, turns) = reserve(shared, &versions, call)?;
-    let (components, text) =
-        (Components::load(store, cut.id, &cut.versions)?, selector.to_string());
+    let components = Components::load(store, cut.id, &cut.versions)?;
+    let text = scope.map_or(selector.to_string(), |scope| format!("{selector} within {scope}"));
     if let Some(extract) = made_before(shared, &components, verb.class, &text, call)? {
         return Ok(extract);
     }
-    let mut builder = Builder::new(shared, &components);
-    let drawn_from = select(&mut builder, &selector)?;
+    let mut builder = Builder::new(shared, &components, call);
+    let drawn_from = select(&mut builder, &selector, scope)?;
     builder.check_packing(drawn_from, verb.repack, call)?;
     builder.finish(verb.class, text, &turns, call)
 }

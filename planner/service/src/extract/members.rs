@@ -19,6 +19,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Store,
+    agent::coverage::Tally,
     catalogue::{Db, Stored},
     records::Pointer,
     runs::{Held, Picker},
@@ -110,6 +111,13 @@ impl Components {
     /// `None` if it has been withdrawn.
     pub fn open(&self, picker: &mut Picker, spot: &Spot) -> Result<Option<Held>> {
         picker.at(self.run(spot)?, spot.start)
+    }
+
+    /// Returns its collection.
+    pub fn count(&self, spot: &Spot, held: &Held, tally: &mut Tally) -> &str {
+        let collection = &self.versions[usize::from(spot.version)].root.name;
+        tally.add(collection, held, spot.span.as_ref().map(|span| span.bytes.clone()));
+        collection
     }
 
     pub fn path(&self, spot: &Spot, path: &EntryPath) -> EntryPath {

@@ -8,6 +8,7 @@ mod certify;
 mod compose;
 mod footprint;
 mod freeze;
+mod living;
 mod members;
 
 use std::{collections::HashSet, sync::Arc};
@@ -18,7 +19,7 @@ use entail_api::{
     Call, Citation, Class, Error, Result, Sorted, Version,
     certificate::Selection,
     failed,
-    verbs::{Extract, ExtractState, Extracts, ListExtracts, Release, Resolve},
+    verbs::{Extract, ExtractState, Extracts, ListExtracts, Unpin},
 };
 use entail_codec::{
     RunId,
@@ -28,6 +29,7 @@ use entail_codec::{
 };
 pub use footprint::shape;
 pub use freeze::{cut, freeze};
+use itertools::Itertools;
 use jiff::Timestamp;
 use members::{Components, Members};
 pub use members::{Member, Span, Spot, save_members};
@@ -35,7 +37,7 @@ pub use members::{Member, Span, Spot, save_members};
 use crate::{
     Shared, Store, history,
     records::{ExtractRecord, ReleaseRecord},
-    runs::{Fate, Picker},
+    runs::Fate,
     store::{damaged, unseal},
 };
 
@@ -61,7 +63,7 @@ impl Frozen {
         })
     }
 
-    fn find(store: &Arc<Store>, citation: &Citation) -> Result<Self> {
+    pub fn find(store: &Arc<Store>, citation: &Citation) -> Result<Self> {
         let records = store
             .catalogue
             .db()
@@ -80,14 +82,19 @@ impl Frozen {
     /// One whose content is still kept.
     fn open(store: &Arc<Store>, citation: &Citation) -> Result<Self> {
         let found = Self::find(store, citation)?;
+        found.demand_pinned().map(|()| found)
+    }
+
+    pub fn demand_pinned(&self) -> Result<()> {
         let lapsed = || {
+            let citation = self.record.statement.citation();
             Error::refused(
                 "EXPIRED",
                 format!("{citation} is no longer pinned; freeze it again"),
                 &[],
             )
         };
-        found.is_pinned().then_some(found).ok_or_else(lapsed)
+        self.is_pinned().then_some(()).ok_or_else(lapsed)
     }
 
     /// Those that draw on a collection, oldest first.
@@ -100,7 +107,7 @@ impl Frozen {
         !self.released && self.record.pinned_until.is_none_or(|until| until > Timestamp::now())
     }
 
-    fn members(&self, skip: u64) -> Members {
+    pub fn members(&self, skip: u64) -> Members {
         Members::new(&self.store, &self.record.members, skip)
     }
 
@@ -124,19 +131,8 @@ impl Frozen {
         skip: u64,
         only: Option<&str>,
     ) -> Result<impl Iterator<Item = Result<Entry>> + use<>> {
-        let (components, mut picker) = (self.components.clone(), Picker::new(&self.store)?);
-        let wanted = Vec::from_iter(
-            components.versions.iter().map(|v| only.is_none_or(|name| v.root.name == name)),
-        );
-        let open = move |member: Result<members::Member>| {
-            let Some(spot) = Some(member?.spot)
-                .filter(|spot| wanted.get(usize::from(spot.version)) == Some(&true))
-            else {
-                return Ok(None);
-            };
-            Ok(components.open(&mut picker, &spot)?.map(|held| components.entry(&spot, held)))
-        };
-        Ok(self.members(skip).map(open).filter_map(Result::transpose))
+        let (components, living) = (self.components.clone(), self.living_of(skip, only)?);
+        Ok(living.map_ok(move |member| components.entry(&member.spot, member.held)))
     }
 
     pub fn entries_of(
@@ -168,7 +164,7 @@ impl Frozen {
         self.count_among(&dead)
     }
 
-    fn describe(&self) -> Result<Extract> {
+    pub fn describe(&self) -> Result<Extract> {
         let ExtractRecord { statement, frozen, pinned_until, members, .. } = self.record.clone();
         let selector = self.selection()?.map(|selection| selection.selector);
         let withdrawn = if self.is_pinned() { self.withdrawn()? } else { 0 };
@@ -243,16 +239,12 @@ pub fn entries(
     Ok((version, Box::new(entries)))
 }
 
-pub fn resolve_citation(shared: &Shared, verb: Resolve, _: &Call) -> Result<Extract> {
-    Frozen::find(&shared.store, &verb.citation)?.describe()
-}
-
 pub fn extracts(shared: &Shared, verb: ListExtracts, _: &Call) -> Result<Extracts> {
     let all = Frozen::all(&shared.store, verb.collection.as_str())?;
     all.iter().map(Frozen::describe).collect::<Result<_>>().map(Extracts)
 }
 
-pub fn release(shared: &Shared, Release { citation }: Release, _: &Call) -> Result<Extract> {
+pub fn unpin(shared: &Shared, Unpin { citation }: Unpin, _: &Call) -> Result<Extract> {
     let (store, record) = (&shared.store, ReleaseRecord(Timestamp::now()));
     let collections = Frozen::find(store, &citation)?.components.collections();
     collections.iter().try_for_each(|collection| history::check_holds(store, collection))?;

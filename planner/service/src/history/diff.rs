@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use entail_api::{
-    Call, PathText, Result, failed,
+    Call, PathText, Result, VersionRef, failed,
     verbs::{Change, Diff, Difference, Differences, PAGE_ITEMS},
 };
 use entail_codec::{
@@ -112,7 +112,7 @@ impl Changed {
         [&self.old, &self.new].map(|held| held.as_ref().map(|held| &held.entry))
     }
 
-    fn difference(&self) -> Option<Difference> {
+    pub fn difference(&self) -> Option<Difference> {
         let [old, new] = self.entries();
         let (change, is_folder) = (change(old, new)?, new.or(old)?.kind == Kind::Directory);
         let content = new.and_then(Entry::content);
@@ -126,31 +126,33 @@ impl Changed {
     }
 }
 
-pub fn diff(shared: &Shared, Diff { from, to, after }: Diff, _: &Call) -> Result<Differences> {
-    let store = &shared.store;
+/// The older and the newer of what a diff compares.
+pub fn ends(
+    store: &Store,
+    from: VersionRef,
+    to: Option<VersionRef>,
+) -> Result<(Option<Root>, Root)> {
     let first = resolve(store, &from)?.root;
-    let (old, new) = match to {
+    Ok(match to {
         Some(to) if to.collection != from.collection => {
             return Err(failed("both versions must be of one collection"));
         }
         Some(to) => (Some(first), resolve(store, &to)?.root),
         None => {
-            let parent = first.parent.map(|(_, number)| entail_api::VersionRef {
-                at: entail_api::At::Number(number),
-                ..from
-            });
+            let parent = first
+                .parent
+                .map(|(_, number)| VersionRef { at: entail_api::At::Number(number), ..from });
             (
                 parent.map(|parent| resolve(store, &parent)).transpose()?.map(|parent| parent.root),
                 first,
             )
         }
-    };
-    let mut reply = Differences {
-        from: old.as_ref().map(|old| old.number),
-        to: new.number,
-        changes: Vec::new(),
-        next: None,
-    };
+    })
+}
+
+pub fn diff(shared: &Shared, Diff { from, to, after }: Diff, _: &Call) -> Result<Differences> {
+    let (store, (old, new)) = (&shared.store, ends(&shared.store, from, to)?);
+    let mut reply = Differences::between(old.as_ref().map(|old| old.number), new.number);
     for changed in changes(store, old.as_ref(), &new, &after.unwrap_or_default().0)? {
         let changed = changed?;
         if reply.changes.len() == PAGE_ITEMS {

@@ -33,7 +33,7 @@ const BATCH_ENTRIES: usize = 512;
 type Changes = BTreeMap<EntryPath, Changed>;
 
 /// The newest version that both come from.
-pub fn merge_base(store: &Store, collection: &str, ends: [u64; 2]) -> Result<Option<Stored>> {
+fn merge_base(store: &Store, collection: &str, ends: [u64; 2]) -> Result<Option<Stored>> {
     let mut reached = BTreeMap::<u64, u8>::new();
     ends.into_iter()
         .zip([1, 2])

@@ -9,7 +9,7 @@ mod naming;
 use std::{collections::HashMap, sync::Arc};
 
 pub use branches::{check_lease, close_branch, open_branch, renew_lease};
-pub use diff::diff;
+pub use diff::{changes, diff, ends};
 use entail_api::{
     At, Call, Error, Name, Onto, Result, Sorted, Version, VersionRef, failed,
     verbs::{Collections, VersionList, Versions},

@@ -1,7 +1,7 @@
 //! What is said of a collection: its policy, tags, notes and holds.
 
 use entail_api::{
-    Call, Error, Name, Policy, Result, Version, failed,
+    Access, Call, Error, Name, Policy, Result, Version, failed,
     verbs::{Configure, Describe, Description, Hold, LiftHold, Note, Tag, Untag},
 };
 use itertools::Itertools;
@@ -85,7 +85,19 @@ pub fn configure(shared: &Shared, verb: Configure, call: &Call) -> Result<Descri
         affinity: verb.affinity.unwrap_or(old.affinity),
         splits: verb.splits.unwrap_or(old.splits),
         share_across_units: verb.share_across_units.unwrap_or(old.share_across_units),
+        access: Access {
+            loci: verb.loci.unwrap_or(old.access.loci),
+            jurisdictions: verb.jurisdictions.unwrap_or(old.access.jurisdictions),
+            compute_only: verb.compute_only.unwrap_or(old.access.compute_only),
+            visibility: verb.visibility.unwrap_or(old.access.visibility),
+            custodians: verb.custodians.unwrap_or(old.access.custodians),
+            min_cell: verb.min_cell.unwrap_or(old.access.min_cell),
+        },
     };
+    check_text(
+        "a list of sites and tags",
+        &[&policy.access.loci[..], &policy.access.jurisdictions].concat().join(","),
+    )?;
     let patterns = Vec::from_iter(policy.pool.iter().chain(&policy.offsite));
     if patterns.len() > MAX_PATTERNS || patterns.iter().any(|pattern| pattern.len() > 64) {
         return Err(failed(format!(

@@ -1,6 +1,7 @@
 //! A recall: from parts to reads, and round again for whatever comes back missed.
 
 mod rebuild;
+mod shelf;
 mod sources;
 mod vault;
 
@@ -16,6 +17,7 @@ use entail_codec::{
 };
 use entail_wave::{Barcode, Cause, Download, Missed, Piece};
 use itertools::Itertools;
+pub use shelf::{extents, read_shelves, shelf_file};
 use sources::{Sources, Wanted};
 
 use crate::{
@@ -34,6 +36,10 @@ pub struct Session {
     pick_list: BTreeSet<Barcode>,
     wary: bool,
     patient: bool,
+    /// Whether it takes what it can from shelves.
+    thrifty: bool,
+    /// By cartridge: the drive time that it has caused.
+    spent: HashMap<Barcode, (f64, u64)>,
     notice: Notice,
 }
 
@@ -46,14 +52,52 @@ const WITHDRAWN: &str = "it has been withdrawn";
 
 impl Session {
     pub fn new(shared: Arc<Shared>, urgency: Urgency) -> Self {
-        let ((state, foreseen, pick_list), notice) =
+        let ((state, foreseen, pick_list, spent), notice) =
             (Default::default(), Arc::new(|line: &str| tracing::warn!("{line}")));
-        Self { shared, urgency, state, foreseen, pick_list, wary: false, patient: false, notice }
+        Self {
+            shared,
+            urgency,
+            state,
+            foreseen,
+            pick_list,
+            wary: false,
+            patient: false,
+            thrifty: false,
+            spent,
+            notice,
+        }
     }
 
     /// It then waits for vaulted cartridges, rather than do without.
     pub fn patient(self) -> Self {
         Self { patient: true, ..self }
+    }
+
+    /// It then reads from a shelf whatever is on one, at any site.
+    pub fn thrifty(self) -> Self {
+        Self { thrifty: true, ..self }
+    }
+
+    fn note_spent(&mut self, spent: Vec<(Barcode, f64, u64)>) {
+        for (barcode, seconds, bytes) in spent {
+            let own = self.spent.entry(barcode).or_default();
+            *own = (own.0 + seconds, own.1 + bytes);
+        }
+    }
+
+    /// Mounting and reading as the node timed them, and putting each cartridge away as modelled.
+    pub fn drive_seconds(&self) -> f64 {
+        let unload_s = |bytes| {
+            self.shared.linked().map_or(0.0, |link| link.scheduler.plant().unload_after_s(bytes))
+        };
+        self.spent.values().map(|&(seconds, bytes)| seconds + unload_s(bytes)).sum()
+    }
+
+    /// It has had its wait for company, and the cartridges are mounted.
+    fn hurry(&mut self) {
+        if let Urgency::By(_) = self.urgency {
+            self.urgency = Urgency::Prompt;
+        }
     }
 
     /// Hands `take` the bytes of each in turn, and returns those that are lost, and why.
@@ -244,7 +288,8 @@ fn plan(
         let mut pieces = std::mem::take(&mut wanted.pieces);
         pieces.retain(|piece| ordered || !losses.contains_key(&piece.tag));
         let stripe = wanted.stripe.number;
-        (!pieces.is_empty()).then_some((wanted, Read { stripe, pieces, bytes: None, options }))
+        (!pieces.is_empty())
+            .then_some((wanted, Read { stripe, pieces, bytes: None, shelf: None, options }))
     };
     planned.into_iter().filter_map(read).collect()
 }
@@ -316,15 +361,20 @@ impl Recall for Session {
         let shared = self.shared.clone();
         let (mut losses, mut decoded_bytes) = (Losses::new(), 0);
         let (mut wanted, leaves) = self.resolve(wants, ordered, &mut losses)?;
+        let before_s = self.drive_seconds();
+        if self.thrifty && !ordered {
+            (wanted, _) = self.take_shelved(wanted, None, &download)?;
+        }
         while !wanted.is_empty() {
             let lane = shared.link()?.scheduler.lane(self.urgency);
             let planned = plan(&mut self.state()?.1, wanted, ordered, &mut losses);
             let (planned, deferred) = self.defer(planned, ordered, &download)?;
             let (ticket, sources) = self.state()?;
             let (tries, reads): (Vec<_>, Vec<_>) = planned.into_iter().unzip();
-            let (mut again, mut progress) = (Vec::new(), reads.is_empty());
+            let (mut again, mut spent, mut progress) = (Vec::new(), Vec::new(), reads.is_empty());
             ticket.read(lane, reads, ordered, &download, |ran| {
                 progress |= Self::learn(&shared, sources, &ran)?;
+                spent.extend(ran.drive_seconds());
                 // In a wave with company, the stage may have had room only for the others.
                 progress |= ran.targets.len() < ran.wave.targets.len();
                 let mut missed =
@@ -363,6 +413,7 @@ impl Recall for Session {
                 }
                 Ok(())
             })?;
+            self.note_spent(spent);
             if !progress {
                 return Err(failed("the node delivered nothing, and gave no reason"));
             }
@@ -374,12 +425,13 @@ impl Recall for Session {
                     tree.is_live(leaves[object])
                 });
             }
-            // It has had its wait for company, and the cartridges are mounted.
-            if let Urgency::By(_) = self.urgency {
-                self.urgency = Urgency::Prompt;
-            }
+            self.hurry();
         }
-        Ok(Fetched { lost: lost(losses), decoded_bytes })
+        Ok(Fetched {
+            lost: lost(losses),
+            decoded_bytes,
+            drive_seconds: self.drive_seconds() - before_s,
+        })
     }
 
     fn shun_damage(&mut self) {

@@ -49,19 +49,8 @@ impl Session {
     ) -> Result<()> {
         let shared = self.shared.clone();
         let payload_bytes = shared.store.block_size().payload_bytes();
-        let wanted = |at: usize, bytes| {
-            let (stripe, member) = fragments[at].clone();
-            (
-                at,
-                Wanted {
-                    stripe,
-                    member,
-                    pieces: Vec::new(),
-                    bytes: Some(bytes),
-                    tried: Vec::new(),
-                },
-            )
-        };
+        let wanted =
+            |at: usize, bytes| (at, Wanted::bytes(&fragments[at].0, fragments[at].1, bytes));
         let whole = |at: usize| wanted(at, 0..fragments[at].0.stripe.member_bytes(fragments[at].1));
         let mut queue: VecDeque<_> = (0..fragments.len()).map(whole).collect();
         let (download, _nothing_comes) = Download::open(1);
@@ -70,18 +59,17 @@ impl Session {
             let (mut tries, mut reads) = (Vec::new(), Vec::new());
             while let Some((at, next)) = queue.pop_front() {
                 let (options, range) = (sources.options(&next), next.range());
-                let middle = range.start
-                    + range.len().div_ceil(payload_bytes as usize) as u32 / 2 * payload_bytes;
                 if !options.is_empty() {
                     reads.push(Read {
                         stripe: next.stripe.number,
                         pieces: Vec::new(),
                         bytes: Some(range),
+                        shelf: None,
                         options,
                     });
                     tries.push(at);
-                } else if middle > range.start && sources.is_patchy(&next) {
-                    queue.extend([wanted(at, range.start..middle), wanted(at, middle..range.end)]);
+                } else if let Some(halves) = sources.halves(&next, payload_bytes) {
+                    queue.extend(halves.map(|half| wanted(at, half)));
                 } else {
                     reasons[at] = Some(sources.explain(&next));
                 }

@@ -40,6 +40,17 @@ pub fn mask(members: impl IntoIterator<Item = usize>) -> u32 {
 }
 
 impl Wanted {
+    /// Some bytes of a member, as they are.
+    pub fn bytes(stripe: &Arc<StoredStripe>, member: usize, bytes: Range<u32>) -> Self {
+        Self {
+            stripe: stripe.clone(),
+            member,
+            pieces: Vec::new(),
+            bytes: Some(bytes),
+            tried: Vec::new(),
+        }
+    }
+
     pub fn range(&self) -> Range<u32> {
         span(&self.pieces, &self.bytes)
     }
@@ -144,6 +155,15 @@ impl Sources {
         };
         (0..stripe.code.width())
             .any(|member| self.is_damaged(wanted, member) || ends_within(member))
+    }
+
+    /// Bytes that have no source, cut at a block, if either part might have one.
+    pub fn halves(&self, wanted: &Wanted, payload_bytes: u32) -> Option<[Range<u32>; 2]> {
+        let range = wanted.range();
+        let middle =
+            range.start + range.len().div_ceil(payload_bytes as usize) as u32 / 2 * payload_bytes;
+        (middle > range.start && self.is_patchy(wanted))
+            .then_some([range.start..middle, middle..range.end])
     }
 
     /// A member that ends in a lane before the range is zeros there, and needs no cartridge.

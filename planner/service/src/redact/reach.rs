@@ -38,6 +38,7 @@ pub struct Reach {
     pub marks: HashMap<RunId, Vec<Mark>>,
     /// Of files and links.
     pub paths: BTreeSet<EntryPath>,
+    pub units: BTreeSet<String>,
     pub files: u64,
     pub objects: Vec<SealId>,
     pub bytes: u64,
@@ -309,7 +310,13 @@ impl Search<'_> {
 }
 
 impl Reach {
-    pub fn of(store: &Arc<Store>, collection: &str, selector: &Selector) -> Result<Self> {
+    /// Unless it `must_match`, it may find nothing but commits that have not ended.
+    pub fn of(
+        store: &Arc<Store>,
+        collection: &str,
+        selector: &Selector,
+        must_match: bool,
+    ) -> Result<Self> {
         let hints = Hints::of(store, collection)?;
         let (entries, places, marks, paths, units, objects, others) = Default::default();
         let mut search = Search {
@@ -327,7 +334,10 @@ impl Reach {
         let readable = readable(store, collection)?;
         let litter = store.catalogue.db().litter(collection)?;
         // What has expired can no longer be searched, but it can all be destroyed.
-        if search.entries.is_empty() && (readable.is_none() || store.keys()?.lacks_all(&litter)) {
+        if must_match
+            && search.entries.is_empty()
+            && (readable.is_none() || store.keys()?.lacks_all(&litter))
+        {
             return Err(Error::refused(
                 "NO_MATCH",
                 format!(
@@ -390,6 +400,7 @@ impl Reach {
             objects: search.objects.into_values().map(|(id, _)| id).collect(),
             unfinished: unfinished.into_iter().map(|run| run.id).collect(),
             leaves: LeafSet::union(&sets),
+            units: search.units,
             entries: search.entries,
             marks: search.marks,
             hints,

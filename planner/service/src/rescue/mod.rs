@@ -18,7 +18,6 @@ use entail_codec::{
     keys::LeafSet,
     root::{Anchor, Root},
 };
-use entail_wave::Barcode;
 
 use crate::{
     Shared,
@@ -91,7 +90,7 @@ fn run(shared: &Arc<Shared>, partial: bool, call: &Call) -> Result<Rescued> {
     shared.ordinals.lock().clear();
     rescue.settle(&changed, indexed.incomplete)?;
     rescue.note_forgotten_leaves()?;
-    if !catalogue.db().members_on(&Barcode(String::new()), false)?.is_empty() {
+    if catalogue.db().has_unplaced()? {
         tracing::warn!(
             "some fragments are on no cartridge at hand. If those are in a vault, import them before you repair"
         );

@@ -184,9 +184,7 @@ pub fn import(shared: &Shared, Import { barcodes }: Import, _: &Call) -> Result<
     // They may have the fragments that a rescue did not find.
     let known = shared.store.cartridges()?;
     let any_new = imported.iter().any(|barcode| known.iter().all(|c| c.barcode != *barcode));
-    if any_new
-        && !shared.store.catalogue.db().members_on(&Barcode(String::new()), false)?.is_empty()
-    {
+    if any_new && shared.store.catalogue.db().has_unplaced()? {
         tracing::warn!("the next command that writes will first catch up from the cartridges");
         shared.store.catalogue.db().set_lag(crate::catalogue::Lag::Behind)?;
     }

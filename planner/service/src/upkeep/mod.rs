@@ -27,6 +27,7 @@ pub use report::{locate, report};
 pub use safety::{hopeless, status};
 pub use scrub::scrub;
 
+pub use self::safety::shortfall;
 use crate::{Shared, errand, model};
 
 pub fn flush(shared: &Arc<Shared>, _: Flush, call: &Call) -> Result<Flushed> {

@@ -105,6 +105,7 @@ pub fn scrub(shared: &Shared, verb: Scrub, call: &Call) -> Result<Scrubs> {
             ScrubMount {
                 volume: cartridge.volume(),
                 fragments: members.iter().filter_map(fragment).collect(),
+                challenges: Vec::new(),
             }
         };
         let scrubbed = link.node.scrub(batch.iter().zip(&stored).map(mount).collect());

@@ -1,0 +1,620 @@
+//! The planner's side of a locus: it hands out builds, takes their outputs to a shelf, and judges them.
+
+use std::{
+    sync::Arc,
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use entail_api::{
+    DerivationId, Error, Moment, Result, Source, failed,
+    locus::{self, Build, DERIVED_FROM, Fault, Hello, MAX_OUTPUT_FILES, Reply, Step, Work},
+    verbs::{Decision, Determinism, FailureCause, Proof, Rule, Spending},
+};
+use entail_codec::{
+    SealId,
+    chunk::Compression,
+    entry::{Attributes, Entry, Label, Labels, Provenance},
+    keys::{Leaf, LeafSet, Lease, Secret},
+    order::Hash,
+};
+use entail_wave::{Cancel, Inlet, Shelved};
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::{
+    Works, assess, plan,
+    product::{self, Group, Manifest, Product, Secretly},
+    promotion,
+    recipes::{self, Failure, Recipe},
+    standing::REDACTED,
+    tasks,
+    transforms::Stored,
+};
+use crate::{
+    Shared,
+    agent::{
+        Book, bad_request,
+        gates::DAY_S,
+        plant::View,
+        principal::roughly,
+        residency::{self, Stage},
+        subject::Cited,
+    },
+};
+
+/// A locus that is silent for this long has gone, and its runs are offered again.
+const SILENCE: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(5);
+const MAX_LOCI: usize = 1000;
+
+pub struct Locus {
+    folder: u64,
+    site: String,
+    environment: Result<Value, String>,
+    heard: Instant,
+}
+
+pub struct Run {
+    locus: u64,
+    /// A residency that is being built, or a promotion's job.
+    pub subject: String,
+    derivation: DerivationId,
+    upload: Option<Upload>,
+}
+
+struct Upload {
+    file: SealId,
+    closures: Closures,
+    objects: Vec<u32>,
+    /// Gives the bytes that it has put on the shelf.
+    shelving: JoinHandle<Result<u64>>,
+}
+
+/// The entries that each group's program could read.
+struct Closures {
+    common: LeafSet,
+    /// Each with its consent unit.
+    groups: Vec<(LeafSet, Option<String>)>,
+}
+
+impl Works {
+    pub fn sandbox_at(&self, site: &str) -> Result<()> {
+        let loci = self.loci.lock();
+        let there = Vec::from_iter(
+            loci.values().filter(|it| it.site == site && it.heard.elapsed() < SILENCE),
+        );
+        let problem = match there.iter().map(|it| it.environment.as_ref().err()).min() {
+            Some(None) => return Ok(()),
+            Some(Some(problem)) => problem.clone(),
+            None => format!(
+                "no locus is running at {site}; start one with 'entail locus --planner URL'"
+            ),
+        };
+        Err(Error::refused("NO_SANDBOX", problem, &[]).retry_after(Some(60)))
+    }
+
+    /// Whether there are loci, and none has the architecture of an earlier build.
+    pub fn has_retired(&self, environment: &Value) -> bool {
+        let same = self
+            .loci
+            .lock()
+            .values()
+            .flat_map(|it| &it.environment)
+            .map(|own| own["arch"] == environment["arch"])
+            .max();
+        same == Some(false)
+    }
+}
+
+pub fn forget_lost(shared: &Shared) {
+    let works = &shared.agency.works;
+    let mut loci = works.loci.lock();
+    loci.retain(|_, it| it.heard.elapsed() < SILENCE);
+    works.runs.lock().retain(|_, run| loci.contains_key(&run.locus));
+}
+
+/// Returns its site.
+fn greet(shared: &Shared, Hello { id, folder, site, environment }: Hello) -> Result<String> {
+    let view = View::of(shared)?;
+    let mut sites = view.rooms().iter().map(|room| &room.site).unique();
+    let site = match (site, sites.next(), sites.next()) {
+        (Some(site), ..) => site,
+        (None, Some(only), None) => only.clone(),
+        (None, None, _) => {
+            return Err(Error::refused("DEGRADED_PLANT", "no node is up", &[]).retry_after(Some(1)));
+        }
+        _ => return Err(bad_request("the planner has several sites, so a locus needs --site")),
+    };
+    let environment = environment
+        .and_then(|text| text.parse().map_err(|_| "its environment is not JSON".to_owned()));
+    let mut loci = shared.agency.works.loci.lock();
+    if loci.len() >= MAX_LOCI && !loci.contains_key(&id) {
+        return Err(Error::refused("LIMIT", "the limit is 1,000 loci", &[]));
+    }
+    loci.insert(id, Locus { folder, site: site.clone(), environment, heard: Instant::now() });
+    Ok(site)
+}
+
+/// The oldest build at a site whose inputs are all there. One whose input has failed fails too.
+fn next_build(
+    book: &mut Book,
+    site: &str,
+    is_taken: impl Fn(&str) -> bool,
+) -> Result<Option<(String, DerivationId)>> {
+    let (all, mut next, mut doomed) = (book.residences.all()?, None, Vec::new());
+    for (name, it) in all
+        .iter()
+        .filter(|(name, it)| it.room.site == site && it.stage.is_pending() && !is_taken(name))
+    {
+        let Source::Derived(id) = it.target else { continue };
+        let mut inputs = it.needs.iter().map(|input| {
+            all.get(&residency::id(&Source::Derived(*input), None, "")).map(|it| &it.stage)
+        });
+        if inputs.clone().any(|stage| matches!(stage, None | Some(Stage::Failed(_)))) {
+            doomed.push(name.clone());
+        } else if inputs.all(|stage| stage == Some(&Stage::Ready))
+            && it.earliest.is_none_or(Moment::has_passed)
+        {
+            next = next
+                .into_iter()
+                .chain([((it.due, it.until), name.clone(), id)])
+                .min_by_key(|(order, ..)| *order);
+        }
+    }
+    for name in doomed {
+        book.residences
+            .edit(&name)?
+            .into_iter()
+            .for_each(|it| it.stage = Stage::Failed("one of its inputs could not be built".into()));
+    }
+    Ok(next.map(|(_, name, id)| (name, id)))
+}
+
+fn describe_build(shared: &Shared, id: &DerivationId) -> Result<Build> {
+    let (recipe, tree) = (recipes::load(shared, id)?, shared.store.keys()?);
+    assess(shared, id)?.blocking.map_or(Ok(()), |reason| Err(failed(reason)))?;
+    let runnable = |id| {
+        Stored::find(shared, id)?.runnable(shared).ok_or_else(|| failed("TRANSFORM_IMAGE_LOST"))
+    };
+    let transform = runnable(recipe.transform)?;
+    let acceptance = transform.program.acceptance.map(runnable).transpose()?;
+    let params = recipe.params.map(|params| params.open(&tree)).transpose()?.flatten();
+    let mut book = shared.agency.ledger.book();
+    let proof =
+        book.trials.get(&recipe.transform.to_string())?.map(|it| it.proof).unwrap_or_default();
+    let quota = recipe
+        .scratch
+        .as_ref()
+        .map(|task| book.tasks.get(task))
+        .transpose()?
+        .flatten()
+        .map(|it| it.task.quota);
+    Ok(Build {
+        twice: transform.program.determinism == Determinism::Bitwise
+            && proof == Proof::Claimed
+            && quota.is_none(),
+        inputs: recipe.inputs,
+        params: params.unwrap_or("{}".into()),
+        scratch: recipe.scratch.zip(quota),
+        transform,
+        acceptance,
+    })
+}
+
+fn take_work(
+    shared: &Shared,
+    locus: u64,
+    site: &str,
+    wait: Duration,
+) -> Result<Option<(u64, Work)>> {
+    let (ledger, works, started) = (&shared.agency.ledger, &shared.agency.works, Instant::now());
+    let own = works.loci.lock().get(&locus).map(|it| (it.folder, it.environment.is_ok()));
+    let (folder, can_build) = own.unwrap_or_default();
+    loop {
+        let mut book = ledger.book();
+        let mut taken = tasks::kept_elsewhere(&mut book, folder)?;
+        taken.extend(works.runs.lock().values().map(|run| run.subject.clone()));
+        let is_taken = |name: &str| taken.iter().any(|own| own == name);
+        let build = can_build.then(|| next_build(&mut book, site, is_taken)).transpose()?.flatten();
+        let is_build = build.is_some();
+        let Some((subject, derivation)) =
+            build.map_or_else(|| promotion::next(&mut book, site, is_taken), |it| Ok(Some(it)))?
+        else {
+            if started.elapsed() >= wait {
+                return Ok(None);
+            }
+            ledger.news.wait_for(&mut book, Cancel::POLL.min(wait));
+            continue;
+        };
+        let number = rand::random();
+        works
+            .runs
+            .lock()
+            .insert(number, Run { locus, subject: subject.clone(), derivation, upload: None });
+        book.residences.edit(&subject)?.into_iter().for_each(|it| it.stage = Stage::Working);
+        drop(book);
+        let work = if is_build {
+            describe_build(shared, &derivation).map(|it| Work::Build(it.into()))
+        } else {
+            promotion::prepare(shared, &subject)
+        };
+        match work {
+            Ok(work) => return Ok(Some((number, work))),
+            Err(error) if is_build => fail(
+                shared,
+                &take_run(shared, number)?,
+                None,
+                &format!("it cannot be built: {error}"),
+            )?,
+            Err(error) => promotion::finish(
+                shared,
+                &take_run(shared, number)?.subject,
+                Err(error.to_string()),
+            )?,
+        }
+    }
+}
+
+fn take_run(shared: &Shared, run: u64) -> Result<Run> {
+    shared.agency.works.runs.lock().remove(&run).ok_or_else(gone)
+}
+
+fn gone() -> Error {
+    Error::refused("NOT_FOUND", "the planner no longer wants the run", &[])
+}
+
+/// Whether nobody wants it any more, or an input has been withdrawn under it.
+fn is_unwanted(shared: &Shared, number: u64) -> Result<bool> {
+    let run = shared
+        .agency
+        .works
+        .runs
+        .lock()
+        .get(&number)
+        .map(|run| (run.subject.clone(), run.derivation));
+    let Some((subject, id)) = run else { return Ok(true) };
+    let mut book = shared.agency.ledger.book();
+    if book.jobs.get(&subject)?.is_some() {
+        return Ok(false);
+    }
+    let is_wanted = book.residences.get(&subject)?.is_some_and(|it| it.stage == Stage::Working);
+    drop(book);
+    Ok(!is_wanted || assess(shared, &id)?.blocking.is_some())
+}
+
+pub fn step(shared: &Arc<Shared>, step: Step) -> Result<Reply> {
+    let mut reply = Reply::default();
+    match step {
+        Step::Poll { hello, running, wait_ms } => {
+            let (locus, site) = (hello.id, greet(shared, hello)?);
+            for number in running {
+                reply.stop.extend(is_unwanted(shared, number)?.then_some(number));
+            }
+            let wait = wait_ms.map(|ms| MAX_WAIT.min(Duration::from_millis(ms.into())));
+            reply.work =
+                wait.map(|wait| take_work(shared, locus, &site, wait)).transpose()?.flatten();
+        }
+        Step::Built { run, result, seconds } => {
+            let (mut run, payer) = (take_run(shared, run)?, |book: &mut Book, run: &Run| {
+                Ok::<_, Error>(book.residences.get(&run.subject)?.map(|it| it.payer.clone()))
+            });
+            let mut book = shared.agency.ledger.book();
+            let compute_seconds = if seconds.is_finite() { seconds.max(0.0) } else { 0.0 };
+            payer(&mut book, &run)?.iter().try_for_each(|payer| {
+                book.draw(payer, Spending { compute_seconds, ..Spending::default() })
+            })?;
+            drop(book);
+            let upload = run.upload.take();
+            // Whatever it made, it may have read what has since been withdrawn.
+            match (assess(shared, &run.derivation)?.blocking, result) {
+                (Some(reason), _) => fail(
+                    shared,
+                    &run,
+                    None,
+                    &format!("its output is held back for good: {reason}"),
+                )?,
+                (None, Err(fault)) => fail(shared, &run, Some(fault), "")?,
+                (None, Ok(made)) => {
+                    if let Err(error) = accept(shared, &run, upload, made, compute_seconds) {
+                        fail(shared, &run, None, &error.to_string())?;
+                    }
+                }
+            }
+            residency::sweep(shared)?;
+        }
+        Step::Promoted { run, version } => {
+            promotion::finish(shared, &take_run(shared, run)?.subject, version)?
+        }
+        Step::Tasks(hello) => {
+            let (folder, site) = (hello.folder, greet(shared, hello)?);
+            let live = Vec::from_iter(shared.agency.works.loci.lock().values().map(|it| it.folder));
+            reply.tasks = tasks::desks(shared, &site, folder, &live)?;
+        }
+        Step::Flushed { task, scratch, last } => tasks::note_flush(shared, &task, scratch, last)?,
+    }
+    shared.agency.ledger.news.notify_all();
+    Ok(reply)
+}
+
+/// An input's files, each with the entries that it is from.
+fn read_input(shared: &Shared, input: &Source) -> Result<Vec<(Entry, LeafSet)>> {
+    let bare = |entry: &Entry| {
+        let mut bare = Entry::deletion(Default::default());
+        bare.labels.set(Label::Unit, entry.labels.get(Label::Unit).unwrap_or_default());
+        bare
+    };
+    match input {
+        Source::Derived(id) => {
+            let product = Product::of(shared, id)?;
+            let Manifest { common, groups, .. } = &product.manifest;
+            Ok(product
+                .files
+                .iter()
+                .map(|(entry, group, _)| {
+                    (bare(entry), LeafSet::union([common, &groups[*group].leaves]))
+                })
+                .collect())
+        }
+        Source::Extract(citation) => {
+            let living = Cited::load(shared, citation)?.frozen.living(0)?;
+            living
+                .map_ok(|member| (bare(&member.held.entry), LeafSet::from_iter([member.held.leaf])))
+                .collect()
+        }
+        Source::Version(_) => Ok(Vec::new()),
+    }
+}
+
+fn closures(shared: &Shared, recipe: &Recipe, rule: Rule) -> Result<Closures> {
+    let mut inputs =
+        recipe.inputs.iter().map(|input| read_input(shared, input)).collect::<Result<Vec<_>>>()?;
+    let first = if rule == Rule::Preserve { inputs.remove(0) } else { Vec::new() };
+    let group = |members: Vec<usize>| {
+        let unit =
+            members.first().and_then(|&at| first[at].0.labels.get(Label::Unit)).map(str::to_owned);
+        (LeafSet::union(members.iter().map(|&at| &first[at].1)), unit)
+    };
+    let groups =
+        locus::groups(rule, first.iter().map(|(entry, _)| entry)).into_iter().map(group).collect();
+    Ok(Closures {
+        common: LeafSet::union(inputs.iter().flatten().map(|(_, leaves)| leaves)),
+        groups,
+    })
+}
+
+impl Closures {
+    fn secrets(&self, shared: &Shared, id: &DerivationId) -> Result<Vec<Secret>> {
+        let secrets = product::secrets(
+            &*shared.store.keys()?,
+            id,
+            &self.common,
+            self.groups.iter().map(|(own, _)| own),
+        );
+        secrets.into_iter().collect::<Option<_>>().ok_or_else(|| failed(REDACTED))
+    }
+}
+
+pub fn upload(shared: &Arc<Shared>, number: u64, objects: Vec<u32>) -> Result<Inlet> {
+    let (works, ledger) = (&shared.agency.works, &shared.agency.ledger);
+    let run = works
+        .runs
+        .lock()
+        .get(&number)
+        .filter(|run| run.upload.is_none())
+        .map(|run| (run.subject.clone(), run.derivation));
+    let (subject, id) = run.ok_or_else(gone)?;
+    let recipe = recipes::load(shared, &id)?;
+    let rule = Stored::find(shared, recipe.transform)?.record.program.rule;
+    let mut closures = closures(shared, &recipe, rule)?;
+    if rule == Rule::CertifiedDeident {
+        let mut book = ledger.book();
+        let fresh = book.seal(&())?.leaf()?;
+        closures.common = LeafSet::from_iter([*book
+            .outcomes
+            .edit_or_default(&id.to_string())?
+            .own_leaf
+            .get_or_insert(fresh)]);
+    }
+    let total: u64 = objects.iter().map(|&count| u64::from(count)).sum();
+    if objects.len() != closures.groups.len() || total > 2 * MAX_OUTPUT_FILES as u64 {
+        return Err(failed("its outputs are too many, or its inputs have changed"));
+    }
+    let secrets = closures.secrets(shared, &id)?.into_iter().zip(&objects);
+    let lease = Lease::of_secrets(
+        shared.store.archive(),
+        secrets.flat_map(|(secret, &count)| std::iter::repeat_n(secret, count as usize)),
+    );
+    let (file, _no_sweep, mut book) =
+        (SealId(rand::random()), shared.agency.stagers.sweeping.read(), ledger.book());
+    let residence = book.residences.edit(&subject)?.ok_or_else(gone)?;
+    let (room, old) =
+        (residence.room.clone(), std::mem::replace(&mut residence.files, vec![(file, 0)]));
+    book.release_files(shared, &room.library, &old)?;
+    let free = book
+        .shelf_size(shared, &room.site)?
+        .saturating_sub(book.shelf_files(&room.library)?.values().sum());
+    drop(book);
+    let (node, (staged, tiles)) = (shared.link()?.node.clone(), flume::unbounded());
+    let inlet =
+        node.ingest(lease, Compression::Off, Box::new(move |tile| staged.send(tile).is_ok()))?;
+    let shelving = std::thread::spawn(move || {
+        let (to, mut bytes) = (Shelved { library: room.library, file, offset: 0 }, Ok(0));
+        // Every tile is taken, even after a failure, so that none is left in the stage.
+        while let Ok(first) = tiles.recv() {
+            let batch = Vec::from_iter([first].into_iter().chain(tiles.drain()));
+            bytes = bytes.and_then(|bytes: u64| {
+                let bytes = bytes + batch.iter().map(|tile| u64::from(tile.bytes)).sum::<u64>();
+                let full = || failed(format!("STAGE: the shelf at {} has no room for its output; see 'entail declare-locus'", room.site));
+                (bytes <= free).then_some(()).ok_or_else(full)?;
+                Ok(node.shelve(&to, &batch, false).map(|()| bytes)?)
+            });
+            node.release(&batch);
+        }
+        bytes.and_then(|bytes| {
+            Ok((bytes > 0).then(|| node.shelve(&to, &[], true)).transpose().map(|_| bytes)?)
+        })
+    });
+    works.runs.lock().get_mut(&number).ok_or_else(gone)?.upload =
+        Some(Upload { file, closures, objects, shelving });
+    Ok(inlet)
+}
+
+/// Seals each group's files, and gives the digest of them all.
+fn manifest(
+    shared: &Shared,
+    id: &DerivationId,
+    upload: &Upload,
+    made: Vec<Vec<Entry>>,
+) -> Result<(Manifest, Hash)> {
+    let paths = Vec::from_iter(made.iter().flatten().map(|entry| entry.path.clone()).sorted());
+    let is_sound = made.len() == upload.objects.len() && made.iter().flatten().all(Entry::is_sound);
+    if !is_sound || paths.array_windows().any(|[a, b]| b.is_within(a)) {
+        return Err(failed("two of its runs wrote the same path"));
+    }
+    let (mut groups, mut digests, mut next) = (Vec::new(), Vec::new(), 0);
+    let secrets = upload.closures.secrets(shared, id)?;
+    for (number, ((files, secret), (leaves, unit))) in
+        made.into_iter().zip(secrets).zip(&upload.closures.groups).enumerate()
+    {
+        let mut labels = Labels::default();
+        labels.set(Label::Class, Provenance::AgentDerived.as_ref());
+        labels.set(Label::Unit, unit.as_deref().unwrap_or_default());
+        labels.set(DERIVED_FROM, &format!("{}/{number}", promotion::closure_name(id)));
+        digests.push(Hash::of(&(&secret, locus::fingerprint(&files))));
+        let label = |entry: Entry| {
+            let attributes = Attributes { mode: 0o644, ..Attributes::default() };
+            (
+                paths.binary_search(&entry.path).unwrap_or_default() as u64,
+                Entry { labels: labels.clone(), attributes, ..entry },
+            )
+        };
+        let (files, objects) = (
+            Secretly::new(&secret, &Vec::from_iter(files.into_iter().map(label))),
+            next..next + upload.objects[number],
+        );
+        next = objects.end;
+        groups.push(Group { leaves: leaves.clone(), objects, files });
+    }
+    Ok((
+        Manifest {
+            file: upload.file,
+            common: upload.closures.common.clone(),
+            groups,
+            files: paths.len() as u64,
+        },
+        Hash::of(&digests),
+    ))
+}
+
+fn accept(
+    shared: &Shared,
+    run: &Run,
+    upload: Option<Upload>,
+    made: locus::Product,
+    seconds: f64,
+) -> Result<()> {
+    let (id, upload) = (&run.derivation, upload.ok_or_else(|| failed("its locus sent no output"))?);
+    let bytes: u64 =
+        made.groups.iter().flatten().filter_map(Entry::content).map(|it| it.size).sum();
+    let (manifest, digest) = manifest(shared, id, &upload, made.groups)?;
+    let shelved_bytes = upload.shelving.join().expect("it does not panic")?;
+    let recipe = recipes::load(shared, id)?;
+    let (transform, name) = (Stored::find(shared, recipe.transform)?, id.to_string());
+    let environment =
+        shared.agency.works.loci.lock().get(&run.locus).and_then(|it| it.environment.clone().ok());
+    let inputs = recipe
+        .inputs
+        .iter()
+        .filter_map(|input| if let Source::Derived(id) = input { Some(*id) } else { None });
+    let cell = plan::vouched_cell(shared, id)?;
+    let inputs_exact = inputs.clone().all(|input| {
+        assess(shared, &input).is_ok_and(|it| it.recreation == entail_api::verbs::Recreation::Exact)
+    });
+    shared.agency.ledger.change(|book| {
+        let first = book.outcomes.get(&name)?.and_then(|it| it.digest);
+        let differs = transform.record.program.determinism == Determinism::Bitwise && first.is_some_and(|first| first != digest) && inputs_exact;
+        let trials = book.trials.edit_or_default(&recipe.transform.to_string())?;
+        let model = &mut trials.measured;
+        (model.builds, model.seconds) = (model.builds + 1, model.seconds + seconds / if made.repeated.is_some() { 2.0 } else { 1.0 });
+        (model.input_bytes, model.output_bytes) = (model.input_bytes + made.input_bytes, model.output_bytes + bytes);
+        trials.proof = match (trials.proof, made.repeated) {
+            _ if differs || made.repeated == Some(false) => Proof::Refuted,
+            (Proof::Claimed, Some(true)) => Proof::Verified,
+            (proof, _) => proof,
+        };
+        if differs {
+            return Err(failed("NOT_REBUILDABLE_TO_SAME_BYTES: the rebuild differs from the first build, and is not given its name"));
+        }
+        let residence = book.residences.edit(&run.subject)?.filter(|it| it.files == [(manifest.file, 0)]).ok_or_else(gone)?;
+        residence.files[0].1 = shelved_bytes;
+        residence.become_ready();
+        let (payer, byte_days) = (residence.payer.clone(), roughly(shelved_bytes) as f64 * residence.lease_s / DAY_S);
+        book.draw(&payer, Spending { byte_days, ..Spending::default() })?;
+        let mut needs_review = plan::review_above(&transform).is_some_and(|above| bytes > above || above == 0);
+        for input in inputs {
+            let input = book.outcomes.get(&input.to_string())?;
+            needs_review |= input.is_some_and(|it| it.review.map_or(it.needs_review, |review| review == Decision::Reject));
+        }
+        let outcome = book.outcomes.edit_or_default(&name)?;
+        // A review was of other bytes.
+        outcome.review.take_if(|review| first != Some(digest) && *review == Decision::Approve);
+        (outcome.digest, outcome.bytes, outcome.needs_review) = (first.or(Some(digest)), bytes, needs_review);
+        (outcome.cell, outcome.environment) = (cell, outcome.environment.take().or(environment));
+        outcome.failures.clear();
+        book.manifests.put(&name, manifest);
+        shared.agency.works.products.forget(Some(id));
+        Ok(())
+    })
+}
+
+/// A `fault` is the program's, and goes on the recipe's record. A `problem` names nothing that it read.
+fn fail(shared: &Shared, run: &Run, fault: Option<Fault>, problem: &str) -> Result<()> {
+    let (id, tree) = (&run.derivation, shared.store.keys()?);
+    let sealed = |fault: &Fault| {
+        let leaves = closures(shared, &recipes::load(shared, id).ok()?, Rule::Mix).ok()?.common;
+        let detail = Secretly::new(&product::secret(&tree, id, &leaves)?, &fault.detail);
+        Some((leaves, detail))
+    };
+    let detail = fault.as_ref().and_then(sealed);
+    shared.agency.ledger.change(|book| {
+        let Some(it) = book.residences.edit(&run.subject)?.filter(|it| it.stage == Stage::Working)
+        else {
+            return Ok(());
+        };
+        let why = fault.as_ref().map(|fault| match fault.cause {
+            FailureCause::DeterministicRefusal => "its output broke its contract",
+            FailureCause::Resource => "it passed one of its limits",
+            FailureCause::Plant => "its locus could not get it ready, or send its output",
+            FailureCause::Unknown => "its program failed",
+        });
+        it.stage =
+            Stage::Failed(why.map_or(problem.to_owned(), |why| {
+                format!("{why}; 'entail rebuildable' may say more")
+            }));
+        let (files, library, purpose) =
+            (std::mem::take(&mut it.files), it.room.library.clone(), it.payer.clone());
+        book.release_files(shared, &library, &files)?;
+        let Some(Fault { cause, rejected, .. }) = fault else { return Ok(()) };
+        let outcome = book.outcomes.edit_or_default(&id.to_string())?;
+        outcome.diverged |= rejected && outcome.digest.is_some();
+        let before = outcome
+            .failures
+            .extract_if(.., |it| it.cause == cause)
+            .next()
+            .map_or(0, |it| it.observations);
+        outcome.failures.push(Failure {
+            cause,
+            observations: before + 1,
+            last: Moment::now(),
+            purpose,
+            detail,
+        });
+        Ok(())
+    })
+}
+
+/// The keys of outputs that no withdrawal reaches, for an order to destroy.
+pub fn own_leaf(book: &mut Book, id: &DerivationId) -> Result<Option<Leaf>> {
+    Ok(book.outcomes.get(&id.to_string())?.and_then(|it| it.own_leaf))
+}
