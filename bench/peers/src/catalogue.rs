@@ -17,12 +17,12 @@ const WITHDRAWN: u64 = 10_000;
 const SAMPLES: u64 = 15;
 const PRODUCERS: u64 = 200;
 
-struct Rig<'a> {
+pub struct Rig<'a> {
     bench: &'a Bench,
-    session: Session,
+    pub session: Session,
 }
 
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     let started = Instant::now();
     work().map(|result| (result, started.elapsed().as_secs_f64()))
 }
@@ -32,8 +32,14 @@ fn median_and_worst_ms(mut seconds: Vec<f64>) -> (f64, f64) {
     (1e3 * seconds[seconds.len() / 2], 1e3 * seconds[seconds.len() - 1])
 }
 
-impl Rig<'_> {
-    fn ask<V: Verb>(&self, fields: Value) -> Result<(V::Reply, f64)> {
+impl<'a> Rig<'a> {
+    pub fn new(bench: &'a Bench) -> Result<Self> {
+        let (path, config) = (bench.path("home"), Config::default());
+        let home = Home::create(&path, &config, Default::default(), &Default::default())?;
+        Ok(Self { bench, session: home.session(&Cancel::default())? })
+    }
+
+    pub fn ask<V: Verb>(&self, fields: Value) -> Result<(V::Reply, f64)> {
         let (verb, call) =
             (serde_json::from_value::<V>(fields)?, entail_client::call(&Cancel::default()));
         timed(|| Ok(verbs::ask(&self.session.planner, &verb, &call)?))
@@ -65,7 +71,8 @@ impl Rig<'_> {
 
     /// Each commit is a consent unit, but for some of its files, which are the unit `scattered`, and in the
     /// middle commit a stretch that is the unit `together`.
-    fn fill(&self, commits: u64) -> Result<()> {
+    pub fn fill(&self, commits: u64) -> Result<()> {
+        self.bench.files("source", EACH_COMMIT, 16..=64, 6)?;
         for commit in 0..commits {
             let mut options = ArchiveOptions::default();
             let mut label = |path: String, unit: &str| {
@@ -85,7 +92,7 @@ impl Rig<'_> {
             }
             self.archive("source", "large", &commit.to_string(), options)?;
         }
-        Ok(())
+        self.bench.sh("rm -r source").map(drop)
     }
 
     /// The median and the worst, of commits that each replace 10 files, and of their diffs.
@@ -128,18 +135,10 @@ fn under(what: &str, seconds: f64, beside: &str, limit_s: f64) {
 }
 
 pub fn run(bench: &Bench, millions: u64) -> Result<()> {
-    let home = Home::create(
-        &bench.path("home"),
-        &Config::default(),
-        Default::default(),
-        &Default::default(),
-    )?;
-    let rig = Rig { bench, session: home.session(&Cancel::default())? };
+    let rig = Rig::new(bench)?;
     bench.files("few", 10_000, 16..=64, 5)?;
-    bench.files("source", EACH_COMMIT, 16..=64, 6)?;
     rig.archive("few", "small", "0/0500", ArchiveOptions::default())?;
     let ((), fill_s) = timed(|| rig.fill(millions))?;
-    bench.sh("rm -r source")?;
     heading(&format!("A collection of {millions} million files"));
     row("Making it, in commits of a million", &format!("{fill_s:.0} s"), "", None);
 

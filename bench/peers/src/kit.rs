@@ -85,6 +85,12 @@ impl Bench {
         })
     }
 
+    /// Writes `base.tar`.
+    pub fn base_image(&self) -> Result<()> {
+        fs::write(self.path("base-image"), include_str!("../../../locus/base-image"))?;
+        self.sh("bash base-image base.tar").map(drop)
+    }
+
     /// `count` random files, a thousand to a folder.
     pub fn files(
         &self,

@@ -1,9 +1,12 @@
 //! Benchmarks. Each runs its peer or its bound in the same run, and says which targets it missed.
 
+mod agents;
 mod bags;
 mod bin_store;
 mod catalogue;
+mod daemons;
 mod daily;
+mod interfaces;
 mod kit;
 mod node;
 mod order;
@@ -27,7 +30,7 @@ struct Cli {
     /// Each figure is the best of this many
     #[arg(long, default_value_t = 3)]
     runs: usize,
-    /// How many million files `catalogue` has
+    /// How many million files `catalogue` and `coverage` have
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=100))]
     millions: u64,
     /// Where `bin-ingest` finds its PDFs, which may be gzipped
@@ -37,6 +40,8 @@ struct Cli {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
+    /// Each feature through the command line, a planner, HTTP and MCP, at three sizes. Needs 16 GiB
+    Interfaces,
     /// A node's recall on one core, beside the kernel bound
     Node,
     /// How many real-time drives one core streams in a recall. Needs 14 GiB
@@ -57,6 +62,12 @@ enum Benchmark {
     Rebuild,
     /// Commits, diffs, extracts and redactions among millions of files. Needs 18 GiB
     Catalogue,
+    /// Resolves, derives and 10,000 callers of one target, over HTTP with a Purpose's token
+    Agents,
+    /// Prospects among millions of files that a Purpose has seen. Needs 18 GiB
+    Coverage,
+    /// A transform that copies, beside a plain recall. Needs 8 GiB
+    Transform,
     /// Archive and recall of large files, beside restic and age with tar
     Large,
     /// The same for small files
@@ -92,6 +103,7 @@ fn main() -> anyhow::Result<()> {
     for benchmark in cli.benchmarks {
         let bench = &kit::Bench::new(&cli.dir, cli.runs)?;
         match benchmark {
+            Benchmark::Interfaces => interfaces::run(bench),
             Benchmark::Node => node::unpaced(bench),
             Benchmark::PacedRead => node::paced_read(bench),
             Benchmark::PacedWrite => node::paced_write(bench),
@@ -102,6 +114,9 @@ fn main() -> anyhow::Result<()> {
             Benchmark::PacedUpkeep => node::paced_upkeep(bench),
             Benchmark::Rebuild => rebuild::run(),
             Benchmark::Catalogue => catalogue::run(bench, cli.millions),
+            Benchmark::Agents => agents::calls(bench),
+            Benchmark::Coverage => agents::coverage(bench, cli.millions),
+            Benchmark::Transform => agents::transform(bench),
             Benchmark::Large => tools::large(bench),
             Benchmark::Small => tools::small(bench),
             Benchmark::BagSmall => bags::small(bench),

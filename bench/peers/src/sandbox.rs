@@ -17,8 +17,8 @@ fn median_ms(mut start: impl FnMut() -> Result<()>) -> Result<f64> {
 
 pub fn run(bench: &Bench) -> Result<()> {
     let (sandbox, root, out) = (Sandbox::new()?, bench.path("root"), bench.path("out"));
-    fs::write(bench.path("base-image"), include_str!("../../../locus/base-image"))?;
-    bench.sh("bash base-image base.tar; mkdir out")?;
+    bench.base_image()?;
+    fs::create_dir(&out)?;
     unpack(&bench.path("base.tar"), &root, ImageLimits::default())?;
     let job = Job { root, out, argv: vec!["true".into()], ..Job::default() };
     let own_ms = median_ms(|| {

@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{Read, Write},
     net::{TcpListener, TcpStream},
-    process::{Child, Command, Stdio},
+    process::{Child, Stdio},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -62,9 +62,8 @@ impl Appliance {
         let (home, spec) =
             (bench.path("home"), Spec { drives: DRIVES as u16, pace, ..Spec::default() });
         Home::create(&home, &Config::default(), BlockSize::default(), &spec)?;
-        let mut command = Command::new(std::env::current_exe()?.with_file_name("entail"));
         let mut process =
-            command.arg("node").arg("--home").arg(&home).stderr(Stdio::null()).spawn()?;
+            crate::daemons::entail(bench, &["node"])?.stderr(Stdio::null()).spawn()?;
         let address = loop {
             ensure!(process.try_wait()?.is_none(), "the node did not start");
             match fs::read_to_string(home.join("node/address")) {
@@ -146,6 +145,7 @@ impl Appliance {
                         terms,
                         pieces: vec![pieces[volume].clone()],
                         bytes: None,
+                        shelf: None,
                     });
                 }
             }
