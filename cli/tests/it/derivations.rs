@@ -323,7 +323,7 @@ fn a_certified_de_identification_outlives_a_withdrawal_and_a_running_job_does_no
         site.line(&format!("{register} --approval $(entail key approve {id} --key ethics.key)"));
     let (count, slow) = (
         site.derive(&certified, &notes),
-        site.transform("#!/bin/sh\ncat /in/0/*/* > /out/all; sleep 3", ""),
+        site.transform("#!/bin/sh\ncat /in/0/*/* > /out/all; sleep 60", ""),
     );
     site.build(&count);
     let slow = site.derive(&slow, &notes);

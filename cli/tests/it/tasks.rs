@@ -90,6 +90,7 @@ fn scratch_stays_with_one_locus_comes_back_from_tape_and_may_be_emptied() {
     site.sh(&format!("echo last > {}/plan", text(&status()["scratch"]["folder"])));
     planner.sh(&format!("entail release {id}"));
     wait_until(|| status()["state"] == "closed");
-    assert_eq!(planner.sh(&format!("entail cat scratch@3 {id}/plan")), "last\n");
+    let flushed = status()["scratch"]["durable_through"].take();
+    assert_eq!(planner.sh(&format!("entail cat scratch@{flushed} {id}/plan")), "last\n");
     assert!(site.files("scratch").is_empty());
 }

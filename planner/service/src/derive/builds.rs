@@ -241,23 +241,49 @@ fn take_work(
         };
         match work {
             Ok(work) => return Ok(Some((number, work))),
-            Err(error) if is_build => fail(
-                shared,
-                &take_run(shared, number)?,
-                None,
-                &format!("it cannot be built: {error}"),
-            )?,
-            Err(error) => promotion::finish(
-                shared,
-                &take_run(shared, number)?.subject,
-                Err(error.to_string()),
-            )?,
+            Err(error) if is_build => end_run(shared, number, |run| {
+                fail(shared, &run, None, &format!("it cannot be built: {error}"))
+            })?,
+            Err(error) => end_run(shared, number, |run| {
+                promotion::finish(shared, &run.subject, Err(error.to_string()))
+            })?,
         }
     }
 }
 
-fn take_run(shared: &Shared, run: u64) -> Result<Run> {
-    shared.agency.works.runs.lock().remove(&run).ok_or_else(gone)
+/// It stays on the list until `end` has settled its subject, which would otherwise be handed out again.
+fn end_run(shared: &Shared, number: u64, end: impl FnOnce(Run) -> Result<()>) -> Result<()> {
+    let runs = &shared.agency.works.runs;
+    let take =
+        |run: &mut Run| Run { subject: run.subject.clone(), upload: run.upload.take(), ..*run };
+    let run = runs.lock().get_mut(&number).map(take).ok_or_else(gone)?;
+    let ended = end(run);
+    runs.lock().remove(&number);
+    ended
+}
+
+fn judge(
+    shared: &Shared,
+    mut run: Run,
+    result: Result<locus::Product, Fault>,
+    seconds: f64,
+) -> Result<()> {
+    let compute_seconds = if seconds.is_finite() { seconds.max(0.0) } else { 0.0 };
+    let mut book = shared.agency.ledger.book();
+    if let Some(payer) = book.residences.get(&run.subject)?.map(|it| it.payer.clone()) {
+        book.draw(&payer, Spending { compute_seconds, ..Spending::default() })?;
+    }
+    drop(book);
+    let upload = run.upload.take();
+    // Whatever it made, it may have read what has since been withdrawn.
+    match (assess(shared, &run.derivation)?.blocking, result) {
+        (Some(reason), _) => {
+            fail(shared, &run, None, &format!("its output is held back for good: {reason}"))
+        }
+        (None, Err(fault)) => fail(shared, &run, Some(fault), ""),
+        (None, Ok(made)) => accept(shared, &run, upload, made, compute_seconds)
+            .or_else(|error| fail(shared, &run, None, &error.to_string())),
+    }
 }
 
 fn gone() -> Error {
@@ -296,40 +322,17 @@ pub fn step(shared: &Arc<Shared>, step: Step) -> Result<Reply> {
                 wait.map(|wait| take_work(shared, locus, &site, wait)).transpose()?.flatten();
         }
         Step::Built { run, result, seconds } => {
-            let (mut run, payer) = (take_run(shared, run)?, |book: &mut Book, run: &Run| {
-                Ok::<_, Error>(book.residences.get(&run.subject)?.map(|it| it.payer.clone()))
-            });
-            let mut book = shared.agency.ledger.book();
-            let compute_seconds = if seconds.is_finite() { seconds.max(0.0) } else { 0.0 };
-            payer(&mut book, &run)?.iter().try_for_each(|payer| {
-                book.draw(payer, Spending { compute_seconds, ..Spending::default() })
-            })?;
-            drop(book);
-            let upload = run.upload.take();
-            // Whatever it made, it may have read what has since been withdrawn.
-            match (assess(shared, &run.derivation)?.blocking, result) {
-                (Some(reason), _) => fail(
-                    shared,
-                    &run,
-                    None,
-                    &format!("its output is held back for good: {reason}"),
-                )?,
-                (None, Err(fault)) => fail(shared, &run, Some(fault), "")?,
-                (None, Ok(made)) => {
-                    if let Err(error) = accept(shared, &run, upload, made, compute_seconds) {
-                        fail(shared, &run, None, &error.to_string())?;
-                    }
-                }
-            }
+            end_run(shared, run, |run| judge(shared, run, result, seconds))?;
             residency::sweep(shared)?;
         }
         Step::Promoted { run, version } => {
-            promotion::finish(shared, &take_run(shared, run)?.subject, version)?
+            end_run(shared, run, |run| promotion::finish(shared, &run.subject, version))?
         }
         Step::Tasks(hello) => {
             let (folder, site) = (hello.folder, greet(shared, hello)?);
+            let mut book = shared.agency.ledger.book();
             let live = Vec::from_iter(shared.agency.works.loci.lock().values().map(|it| it.folder));
-            reply.tasks = tasks::desks(shared, &site, folder, &live)?;
+            reply.tasks = tasks::desks(&mut book, &site, folder, &live)?;
         }
         Step::Flushed { task, scratch, last } => tasks::note_flush(shared, &task, scratch, last)?,
     }
@@ -427,7 +430,8 @@ pub fn upload(shared: &Arc<Shared>, number: u64, objects: Vec<u32>) -> Result<In
     );
     let (file, _no_sweep, mut book) =
         (SealId(rand::random()), shared.agency.stagers.sweeping.read(), ledger.book());
-    let residence = book.residences.edit(&subject)?.ok_or_else(gone)?;
+    let residence =
+        book.residences.edit(&subject)?.filter(|it| it.stage == Stage::Working).ok_or_else(gone)?;
     let (room, old) =
         (residence.room.clone(), std::mem::replace(&mut residence.files, vec![(file, 0)]));
     book.release_files(shared, &room.library, &old)?;

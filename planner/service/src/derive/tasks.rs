@@ -182,7 +182,7 @@ pub fn task_status(shared: &Shared, AskTask { task: id }: AskTask, call: &Call) 
 
 /// The tasks whose scratch is in a locus's `folder`. It takes those that have none, and those whose own is not
 /// `live` and had nothing unflushed.
-pub fn desks(shared: &Shared, site: &str, folder: u64, live: &[u64]) -> Result<Vec<Desk>> {
+pub fn desks(book: &mut Book, site: &str, folder: u64, live: &[u64]) -> Result<Vec<Desk>> {
     let is_own = |Duty { task, keeper, .. }: &&Duty| {
         let is_free = |keeper| !live.contains(&keeper) && !task.scratch.unflushed;
         task.locus == site
@@ -203,7 +203,6 @@ pub fn desks(shared: &Shared, site: &str, folder: u64, live: &[u64]) -> Result<V
         };
         (desk, *keeper != Some(folder))
     };
-    let mut book = shared.agency.ledger.book();
     let own = Vec::from_iter(book.tasks.all()?.values().filter(is_own).map(desk));
     for (desk, _) in own.iter().filter(|(_, is_new)| *is_new) {
         book.tasks.edit(&desk.task)?.into_iter().for_each(|duty| duty.keeper = Some(folder));
