@@ -280,7 +280,7 @@ impl Planner for Service {
     }
 
     fn upload_output(&self, run: u64, objects: Vec<u32>) -> Result<Inlet> {
-        derive::builds::upload(self.for_owner()?, run, objects)
+        derive::outputs::upload(self.for_owner()?, run, objects)
     }
 
     fn raw(&self, wave: RawWave, end: RawEnd, call: &Call) -> Result<RawReport> {

@@ -6,6 +6,7 @@
 //! are derived from those of its inputs and never stored.
 
 pub mod builds;
+pub mod outputs;
 mod plan;
 mod product;
 pub mod promotion;

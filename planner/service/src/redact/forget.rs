@@ -43,7 +43,7 @@ fn find(shared: &Shared, id: &str) -> Result<(Vec<Leaf>, Vec<String>)> {
             .params
             .iter()
             .map(|it| it.leaf())
-            .chain(derive::builds::own_leaf(book, &id).transpose());
+            .chain(derive::outputs::own_leaf(book, &id).transpose());
         Ok((params.collect::<Result<_>>()?, [recipe.collections, vec![IMAGES.to_owned()]].concat()))
     } else {
         Err(failed(format!(
